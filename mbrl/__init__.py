@@ -1,0 +1,1 @@
+"""Learning itself: maths, networks, learners, replay and environments."""

@@ -1,0 +1,78 @@
+"""What a learner needs of a world model, and the differentiable rollout built on it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Noise = tuple[Tensor, ...]
+
+
+class Step(NamedTuple):
+    next_obs: Tensor  # [B, S]
+    reward: Tensor  # [B]
+    terminated: Tensor  # [B]
+
+    @property
+    def finite(self) -> Tensor:
+        return self.next_obs.isfinite().all(-1) & self.reward.isfinite()
+
+
+class Dynamics(Protocol):
+    @property
+    def members(self) -> int: ...
+
+    def draw(
+        self, steps: int, rows: int, rng: np.random.Generator, by_member: bool = False
+    ) -> Noise:
+        """All randomness for `steps` steps, with time as each tensor's first axis.
+
+        With `by_member`, the rows form equal blocks and block m always meets member m.
+        """
+
+    def step(self, obs: Tensor, action: Tensor, noise: Noise) -> Step:
+        """One differentiable step, given one time slice of `draw`."""
+
+
+class Trajectory(NamedTuple):
+    """H model steps, and the policy's action at each of the H + 1 states."""
+
+    obs: list[Tensor]  # H + 1 of [B, S]
+    actions: list[Tensor]  # H + 1 of [B, A]
+    log_probs: list[Tensor]  # H + 1 of [B]
+    rewards: list[Tensor]  # H of [B]
+    terminated: list[Tensor]  # H of [B]
+    finite: Tensor  # [B], false where the model gave NaN or infinity before the episode ended
+
+
+def imagine(
+    model: Dynamics,
+    policy: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    start: Tensor,
+    action_noise: Tensor,
+    model_noise: Noise,
+    ended: Tensor | None = None,
+) -> Trajectory:
+    """Roll `policy` through `model` from `start` [B, S], with action noise [H + 1, B, A].
+
+    Rows keep rolling after they end, so shapes stay fixed; `ended` [B] marks any that start so.
+    """
+    action, log_prob = policy(start, action_noise[0])
+    finite = torch.ones_like(log_prob, dtype=torch.bool)
+    ended = ~finite if ended is None else ended
+    path = Trajectory([start], [action], [log_prob], [], [], finite)
+    for t in range(len(action_noise) - 1):
+        step = model.step(path.obs[-1], action, tuple(noise[t] for noise in model_noise))
+        sound = step.finite
+        finite = finite & (sound | ended)
+        ended = ended | step.terminated
+        # Replaced, not multiplied by a mask later: 0 · NaN is NaN.
+        path.obs.append(torch.where(sound[:, None], step.next_obs, start))
+        path.rewards.append(torch.where(sound, step.reward, 0.0))
+        path.terminated.append(step.terminated)
+        action, log_prob = policy(path.obs[-1], action_noise[t + 1])
+        path.actions.append(action)
+        path.log_probs.append(log_prob)
+    return path._replace(finite=finite)

@@ -1,0 +1,1 @@
+"""Making, adapting, stepping and restoring environments."""

@@ -1,0 +1,28 @@
+"""Scoring a policy on whole episodes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mbrl.envs.adapted import Adapted
+
+
+def play_episodes(
+    env: Adapted,
+    act: Callable[[np.ndarray], np.ndarray],
+    seeds: Sequence[int],
+    max_steps: int,
+    after_step: Callable[[], None] = lambda: None,
+) -> tuple[list[float], list[int]]:
+    """One episode per seed, cut at `max_steps`. Gives returns and lengths in simulator steps."""
+    returns, lengths = [], []
+    for seed in seeds:
+        obs, _ = env.reset(seed=seed)
+        total, length, ended = 0.0, 0, False
+        while not ended and length < max_steps:
+            obs, reward, terminated, truncated, info = env.step(act(obs))
+            total, length, ended = total + reward, length + info["steps"], terminated or truncated
+            after_step()
+        returns.append(total)
+        lengths.append(length)
+    return returns, lengths

@@ -1,0 +1,116 @@
+"""From a task's settings to a Gymnasium environment."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from pydantic import Field, JsonValue, model_validator
+
+from mbrl.errors import InputError, describe, unknown
+from mbrl.imports import import_extra, import_module, import_object, is_import_path
+from mbrl.settings import Settings
+
+Env = gym.Env[Any, Any]
+Factory = Callable[..., Env]
+
+# Modules that register environments and come with Gymnasium or with one of our extras.
+_EXTRA_OF_MODULE = {"shimmy": "dmc"}
+_TRUSTED_WRAPPERS = "gymnasium.wrappers:"
+
+
+class WrapperSettings(Settings):
+    path: str
+    """`module:Class`, such as `gymnasium.wrappers:TimeAwareObservation`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments after the environment."""
+
+
+class EnvSettings(Settings):
+    id: str
+    """A Gymnasium id, `module:Id`, or `module:function` for a factory."""
+    kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for `gymnasium.make` or the factory."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Applied in order, innermost first."""
+    action_repeat: int = Field(1, ge=1, le=1000)
+    """Simulator steps for each action. Their rewards are summed."""
+    action_bounds: tuple[float, float] | None = None
+    """[low, high] for action dimensions that declare no bound."""
+    copies: int = Field(1, ge=1, le=1024)
+    """Environments that collect at once."""
+    subprocesses: bool = False
+    """Step each copy in a process of its own."""
+    single_instance: bool = False
+    """Only one instance can exist: evaluate on it, between training episodes."""
+
+    @model_validator(mode="after")
+    def _check(self) -> "EnvSettings":
+        if self.single_instance and (self.copies > 1 or self.subprocesses):
+            raise ValueError("single_instance allows neither several copies nor subprocesses")
+        if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
+            raise ValueError("action_bounds must be [low, high] with low below high")
+        return self
+
+    def foreign_code(self) -> list[str]:
+        """What making this environment would import beyond Gymnasium and our extras."""
+        module, _, name = self.id.rpartition(":")
+        ours = not module or (module in _EXTRA_OF_MODULE and "/" in name)
+        paths = [] if ours else [self.id]
+        for wrapper in self.wrappers:
+            if not wrapper.path.removeprefix(_TRUSTED_WRAPPERS).isidentifier():
+                paths.append(wrapper.path)
+        return paths
+
+
+def make_env(settings: EnvSettings, factory: Factory | None = None, **overrides: Any) -> Env:
+    """The wrapped environment. `factory` takes the place of the id; `overrides` join `kwargs`."""
+    factory = factory or _find_factory(settings.id)
+    wrappers = [(import_object(wrapper.path), wrapper.kwargs) for wrapper in settings.wrappers]
+    env = None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(settotalmass|is out of date)")
+            env = factory(**settings.kwargs | overrides)
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"expected a gymnasium.Env, not {type(env).__name__}")
+        for wrapper, kwargs in wrappers:
+            env = wrapper(env, **kwargs)
+    except Exception as error:
+        if isinstance(env, gym.Env):
+            env.close()
+        raise InputError(f"cannot make {settings.id}: {describe(error)}") from error
+    return env
+
+
+def bounded_actions(space: gym.Space[Any], bounds: tuple[float, float] | None) -> gym.Space[Any]:
+    if bounds is None or not isinstance(space, gym.spaces.Box):
+        return space
+    if space.is_bounded():
+        raise InputError(f"env.action_bounds would have no effect: {space} is bounded already")
+    low = np.where(space.bounded_below, space.low, bounds[0]).astype(space.dtype)
+    high = np.where(space.bounded_above, space.high, bounds[1]).astype(space.dtype)
+    if (low > high).any():
+        raise InputError(f"env.action_bounds {list(bounds)} lie outside {space}")
+    return gym.spaces.Box(low, high, dtype=low.dtype.type)
+
+
+def _find_factory(env_id: str) -> Factory:
+    module_name, _, name = env_id.rpartition(":")
+    if module_name in _EXTRA_OF_MODULE:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="glfw")  # it looks for a screen
+            import_extra(module_name, _EXTRA_OF_MODULE[module_name])
+    elif is_import_path(env_id):
+        if not module_name or "<" in env_id:
+            raise InputError(f"the factory {env_id} cannot be imported; pass it again as env=")
+        module = import_module(module_name)
+        if name not in gym.registry and callable(getattr(module, name.split(".")[0], None)):
+            factory: Factory = import_object(env_id)
+            return factory
+    if name not in gym.registry:
+        versions = [known for known in gym.registry if known.rpartition("-v")[0].lower() == name.lower()]
+        raise InputError(unknown("environment", name, sorted(versions)[-1:] or gym.registry))
+    # The checker's warnings concern the environment's author; `Adapted` checks what we rely on.
+    return lambda **kwargs: gym.make(name, **{"disable_env_checker": True} | kwargs)

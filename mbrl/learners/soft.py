@@ -1,0 +1,45 @@
+"""What maximum-entropy learners share: a stochastic actor and a temperature."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from mbrl.learners.base import Context, Learner, LearnerSettings, Metrics
+from mbrl.learners.exploration import ActionNoise
+from mbrl.nn.temperature import Temperature, TemperatureSettings
+
+
+class SoftSettings(LearnerSettings):
+    temperature: TemperatureSettings = TemperatureSettings()
+    """The weight of the entropy bonus."""
+    exploration: Literal["gaussian", "pink"] = "gaussian"
+    """The noise behind real actions: independent between steps, or with power ∝ 1/f."""
+
+
+class SoftLearner(Learner):
+    Settings = SoftSettings
+    stochastic = True
+
+    def __init__(self, settings: SoftSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.temperature = Temperature(settings.temperature, context.action_size)
+        shape = context.copies, context.action_size
+        self.noise = ActionNoise(settings.exploration, shape, context.streams["exploration"])
+
+    def behave(self, obs: Tensor, noise: Tensor) -> Tensor:
+        return self.actor.sample(obs, noise)[0]
+
+    def improve_together(self, critic_loss: Tensor, actor_loss: Tensor, entropy: Tensor) -> Metrics:
+        """Step every part on losses that come from one rollout, and so from the same weights."""
+        actor_gradients = self.actor_optimiser.gradients(actor_loss)
+        self.critic_optimiser.minimise(critic_loss)
+        self.actor_optimiser.apply_gradients(actor_gradients)
+        self.temperature.tune(entropy)
+        self.update_target_critics()
+        self.update_policy()
+        return {
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "entropy": entropy,
+            "temperature": self.temperature(),
+        }

@@ -1,0 +1,83 @@
+"""One short differentiable rollout that trains both critics and actor: MBSAC, DDPPO and DHMBPO."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from mbrl.data.batches import Batch
+from mbrl.dynamics import Noise, imagine
+from mbrl.learners.base import Metrics
+from mbrl.learners.soft import SoftLearner, SoftSettings
+from mbrl.ops.returns import alive_before, lambda_returns
+from mbrl.randomness import normal
+from mbrl.settings import Schedule, Share, count_at, scheduled_within
+
+
+class ValueGradientSettings(SoftSettings):
+    horizon: Annotated[Schedule, scheduled_within(0, 50)] = 3.0
+    """H: model steps in each update's rollout. May be a schedule, rounded down."""
+    start: Literal["transition", "state"] = "transition"
+    """Begin with a replayed step and imagine from its end, or imagine from a replayed state."""
+    trace_decay: Share = 0.8
+    """λ: 0 bootstraps after one step, 1 only at the end of the rollout."""
+    train_on: Literal["every_step", "first_step"] = "every_step"
+    """Which steps of the rollout give a critic target and an actor objective."""
+    actor_value: Literal["target_min", "target_mean", "online_min", "online_mean"] = "target_min"
+    """The critics, and the way to combine them, that the actor's return bootstraps from."""
+
+
+class ValueGradient(SoftLearner):
+    Settings = ValueGradientSettings
+    settings: ValueGradientSettings
+    uses_model = True
+
+    def draw(self, batch: Batch) -> tuple[Any, ...]:
+        horizon, rows = count_at(self.settings.horizon, self.env_steps), len(batch.obs)
+        action_noise = normal(self.rng, horizon + 1, rows, self.context.action_size)
+        return action_noise, self.model.draw(horizon, rows, self.rng)
+
+    def losses(
+        self, batch: Batch, action_noise: Tensor, model_noise: Noise
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The critics' loss, the actor's loss, the mean entropy, and the rows dropped."""
+        settings = self.settings
+        replayed = settings.start == "transition"
+        start, ended = (batch.next_obs[0], batch.terminated) if replayed else (batch.obs, None)
+        path = imagine(self.model, self.actor.sample, start, action_noise, model_noise, ended)
+        obs, actions, log_probs = path.obs, path.actions, path.log_probs
+        rewards, ends = path.rewards, path.terminated
+        if replayed:  # its action was not the policy's choice, so it earns no bonus
+            obs, actions = [batch.obs, *obs], [batch.action, *actions]
+            log_probs = [torch.zeros_like(log_probs[0]), *log_probs]
+            rewards, ends = [batch.rewards[0], *rewards], [batch.terminated, *ends]
+        bonuses = -self.temperature() * torch.stack(log_probs)  # [T + 1, B]
+        soft_rewards, terminated = torch.stack(rewards) + bonuses[:-1], torch.stack(ends)  # [T, B]
+
+        valued = 1 if settings.trace_decay == 1 else len(rewards)
+        reached = torch.cat(obs[-valued:]), torch.cat(actions[-valued:])
+        trained = len(rewards) if settings.train_on == "every_step" else 1
+
+        def returns(action_values: Tensor) -> Tensor:
+            values = action_values.view(valued, -1) + bonuses[-valued:]
+            return lambda_returns(
+                soft_rewards, terminated, values, settings.discount, settings.trace_decay
+            )[:trained]
+
+        weight = (alive_before(terminated)[:trained] & path.finite).to(bonuses.dtype)
+        target_values = self.critics.target(*reached)
+        # Q(s, a) is conditioned on a, so its target leaves out that action's own bonus.
+        targets = returns(target_values.detach().amin(0)) - bonuses[:trained]
+        critic_loss = self.critic_loss(
+            torch.cat(obs[:trained]), torch.cat(actions[:trained]), targets.flatten(), weight.flatten()
+        )
+
+        source, reduction = settings.actor_value.split("_")
+        values = target_values if source == "target" else self.critics(*reached)
+        gains = returns(values.amin(0) if reduction == "min" else values.mean(0))
+        actor_loss = -(weight * gains).mean()
+        return critic_loss, actor_loss, -path.log_probs[0].mean(), (~path.finite).sum()
+
+    def learn(self, batch: Batch, action_noise: Tensor, model_noise: Noise) -> Metrics:
+        critic_loss, actor_loss, entropy, dropped = self.losses(batch, action_noise, model_noise)
+        return self.improve_together(critic_loss, actor_loss, entropy) | {"dropped_rows": dropped}

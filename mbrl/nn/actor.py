@@ -1,0 +1,39 @@
+"""The policy network: flat observations to actions in [−1, 1]."""
+
+import numpy as np
+from torch import Tensor, nn
+
+from mbrl.nn.mlp import MLP, NetworkSettings
+from mbrl.nn.normaliser import Normaliser
+from mbrl.ops.gaussians import squashed_sample
+
+LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class Actor(nn.Module):
+    """tanh of a network's output; if `stochastic`, of a Gaussian around it."""
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        settings: NetworkSettings,
+        stochastic: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        self.action_size = action_size
+        self.stochastic = stochastic
+        self.normaliser = Normaliser(obs_size)
+        self.network = MLP(obs_size, action_size * (2 if stochastic else 1), settings, rng)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        """The noise-free action: [B, S] to [B, A]."""
+        output: Tensor = self.network(self.normaliser(obs)).squeeze(0)
+        return output[:, : self.action_size].tanh()
+
+    def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised action [B, A] and its log-probability [B], from unit noise [B, A]."""
+        mean, spread = self.network(self.normaliser(obs)).squeeze(0).chunk(2, dim=-1)
+        low, high = LOG_STD_RANGE
+        return squashed_sample(mean, low + (high - low) * (2 * spread).sigmoid(), noise)

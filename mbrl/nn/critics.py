@@ -1,0 +1,46 @@
+"""Action-value networks with their slowly moving targets."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl.nn.mlp import MLP, NetworkSettings
+from mbrl.nn.normaliser import Normaliser
+
+
+class Critics(nn.Module):
+    """Q(s, a) for several critics at once: [B, S] and [B, A] to [critics, B]."""
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        settings: NetworkSettings,
+        count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        self.normaliser = Normaliser(obs_size)
+        self.values = Normaliser(1)  # maps a network's [−1, 1] to the range of returns
+        self.network = MLP(obs_size + action_size, 1, settings, rng, members=count)
+        self.target_network = copy.deepcopy(self.network).requires_grad_(False)
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self._evaluate(self.network, obs, action)
+
+    def target(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self._evaluate(self.target_network, obs, action)
+
+    def _evaluate(self, network: MLP, obs: Tensor, action: Tensor) -> Tensor:
+        inputs = torch.cat([self.normaliser(obs), action], dim=-1)
+        return self.values.undo(network(inputs).squeeze(-1))
+
+    def move_range(self, low: float, high: float, share: float) -> None:
+        """Move the range of returns a `share` of the way to [low, high]."""
+        self.values.mean.lerp_(torch.full_like(self.values.mean, (high + low) / 2), share)
+        self.values.scale.lerp_(torch.full_like(self.values.scale, (high - low) / 2), share)
+
+    def clamp(self, value: Tensor) -> Tensor:
+        return value.clamp(self.values.mean - self.values.scale, self.values.mean + self.values.scale)

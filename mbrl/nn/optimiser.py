@@ -1,0 +1,78 @@
+"""Adam, clipping and target updates as in-place tensor arithmetic, so that they compile."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mbrl.settings import Positive, Settings
+
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-8
+
+
+class Clipping(Settings):
+    norm: Positive | None = None
+    """Largest length of the whole gradient."""
+    value: Positive | None = None
+    """Largest size of any one element, applied before `norm`."""
+
+
+def clip(gradients: Sequence[Tensor], limits: Clipping) -> list[Tensor]:
+    clipped = list(gradients)
+    if limits.value is not None:
+        clipped = [gradient.clamp(-limits.value, limits.value) for gradient in clipped]
+    if limits.norm is not None:
+        length = torch.stack([gradient.square().sum() for gradient in clipped]).sum().sqrt()
+        factor = (limits.norm / (length + 1e-6)).clamp(max=1)
+        clipped = [gradient * factor for gradient in clipped]
+    return clipped
+
+
+class Adam(nn.Module):
+    """Adam over one module's parameters. Set `rate` in place to follow a schedule."""
+
+    rate: Tensor
+    bias_corrections: Tensor
+
+    def __init__(self, network: nn.Module, rate: float, clipping: Clipping | None = None) -> None:
+        super().__init__()
+        self.clipping = clipping or Clipping()
+        self._weights = network.parameters  # not a submodule: its owner saves the network
+        self.register_buffer("rate", torch.tensor(rate))
+        self.register_buffer("bias_corrections", torch.zeros(2))  # 1 − β^t
+        self.means, self.squares = nn.Module(), nn.Module()
+        for index, weight in enumerate(network.parameters()):
+            self.means.register_buffer(str(index), torch.zeros_like(weight))
+            self.squares.register_buffer(str(index), torch.zeros_like(weight))
+
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        return torch.autograd.grad(loss, list(self._weights()), materialize_grads=True)
+
+    @torch.no_grad()
+    def apply_gradients(self, gradients: Sequence[Tensor]) -> None:
+        first, second = self.bias_corrections
+        first, second = first + (1 - _BETAS[0]) * (1 - first), second + (1 - _BETAS[1]) * (1 - second)
+        step, epsilon = self.rate * second.sqrt() / first, _EPSILON * second.sqrt()
+        self.bias_corrections.copy_(torch.stack([first, second]))
+        for weight, mean, square, gradient in zip(
+            self._weights(),
+            self.means.buffers(),
+            self.squares.buffers(),
+            clip(gradients, self.clipping),
+            strict=True,
+        ):
+            mean.mul_(_BETAS[0]).add_(gradient, alpha=1 - _BETAS[0])
+            square.mul_(_BETAS[1]).add_(gradient * gradient, alpha=1 - _BETAS[1])
+            weight.sub_(step * mean / (square.sqrt() + epsilon))
+
+    def minimise(self, loss: Tensor) -> None:
+        """One step down `loss`. Other networks' weights get no gradient, and cost none."""
+        self.apply_gradients(self.gradients(loss))
+
+
+@torch.no_grad()
+def move_towards(follower: nn.Module, leader: nn.Module, rate: float) -> None:
+    """Polyak averaging: θ̄ ← (1 − τ) θ̄ + τ θ."""
+    for slow, fast in zip(follower.parameters(), leader.parameters(), strict=True):
+        slow.mul_(1 - rate).add_(fast, alpha=rate)

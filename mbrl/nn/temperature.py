@@ -1,0 +1,37 @@
+"""The weight α of the entropy bonus, fixed or tuned towards a target entropy."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from mbrl.nn.optimiser import Adam
+from mbrl.settings import NonNegative, Settings
+
+
+class TemperatureSettings(Settings):
+    initial: NonNegative = 1.0
+    """α at the start."""
+    learning_rate: float = Field(3e-4, ge=0, le=1)
+    """Adam's rate for log α. 0 keeps α fixed."""
+    entropy_per_action: float = Field(-1.0, le=math.log(2))
+    """Target entropy per action dimension, for actions in [−1, 1]."""
+
+
+class Temperature(nn.Module):
+    def __init__(self, settings: TemperatureSettings, action_size: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.target_entropy = settings.entropy_per_action * action_size
+        self.log_factor = nn.ParameterList([torch.zeros(())])  # α = initial · exp(this)
+        self.optimiser = Adam(self.log_factor, settings.learning_rate)
+
+    def forward(self) -> Tensor:
+        alpha: Tensor = self.settings.initial * self.log_factor[0].detach().exp()
+        return alpha
+
+    def tune(self, entropy: Tensor) -> None:
+        """Raise α while the policy's mean entropy is below the target, and lower it above."""
+        if self.settings.learning_rate:
+            self.optimiser.minimise(self.log_factor[0] * (entropy.detach() - self.target_entropy))

@@ -1,0 +1,45 @@
+"""Diagonal Gaussians: squashed for policies, bounded and compared for world models."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(μ + σε) [..., A] and its log-density [...], exact however far tanh saturates."""
+    raw = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    log_density = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi) - log_slope
+    return raw.tanh(), log_density.sum(-1)
+
+
+def soft_clamp(value: Tensor, low: float, high: float) -> Tensor:
+    return low + softplus(high - softplus(high - value) - low)
+
+
+def gaussian_loss(error: Tensor, log_variance: Tensor, variance_weighting: float = 0.0, huber: float | None = None) -> Tensor:
+    """Twice the negative log-likelihood without its constant, per element.
+
+    Weighting by the detached variance to a power β stops well-fitted regions from drowning out
+    the rest: at β = 1 the mean receives the gradient of a squared error. Beyond `huber`
+    deviations the loss grows linearly, so that a rare jump cannot dominate a batch.
+    """
+    size = (error * torch.exp(-0.5 * log_variance)).abs()
+    inner = size if huber is None else size.clamp(max=huber)
+    loss = inner * (2 * size - inner) + log_variance
+    if variance_weighting:
+        loss = loss * torch.exp(variance_weighting * log_variance.detach())
+    return loss
+
+
+def mean_pairwise_distance(mean: Tensor, variance: Tensor) -> Tensor:
+    """The Bhattacharyya distance between members, averaged over pairs: [E, B, D] to [B]."""
+    distances = []
+    for shift in range(1, len(mean)):
+        first, second = variance[shift:], variance[:-shift]
+        apart = (mean[shift:] - mean[:-shift]).square() / (4 * (first + second))
+        unlike = 0.5 * torch.log((first + second) / (2 * torch.sqrt(first * second)))
+        distances.append((apart + unlike).sum(-1))
+    return torch.cat(distances).mean(0)

@@ -1,0 +1,1 @@
+"""What a run is asked to do: the schema, the presets, and how they combine."""

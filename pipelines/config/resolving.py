@@ -1,0 +1,114 @@
+"""From defaults, a preset, a file and overrides, in that order, to one checked config."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mbrl.errors import InputError, unknown
+from mbrl.storage import check_format
+from pipelines.config import yaml_files
+from pipelines.config.algorithms import ALGORITHMS
+from pipelines.config.presets import PRESETS, preset_layers
+from pipelines.config.schema import RunConfig
+
+FORMAT = 1
+
+Tree = dict[str, Any]
+Key = tuple[str, ...]
+
+
+def resolve(
+    algorithm: str, env_id: str, file: Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> RunConfig:
+    """`overrides` has dotted keys, and later ones win."""
+    if algorithm not in ALGORITHMS:
+        raise InputError(unknown("algorithm", algorithm, ALGORITHMS))
+    own = [read_config(file)] if file else []
+    own += [{key: value} for key, value in (overrides or {}).items()]
+    own = [_nested(layer) for layer in own]
+    preset = next((layer["preset"] for layer in reversed(own) if "preset" in layer), "fast")
+    if preset not in PRESETS:
+        raise InputError(unknown("preset", str(preset), PRESETS))
+
+    named = {"algorithm": algorithm, "env": {"id": env_id}}
+    tree = _nested({"learner.kind": ALGORITHMS[algorithm].learners[0]})
+    for layer in preset_layers(preset, algorithm, env_id):
+        _merge(tree, _nested(layer))
+    inherited = dict(_keys(tree))
+    for layer in own:
+        _merge(tree, layer)
+        for key, _ in _keys(layer):
+            inherited.pop(key, None)
+    _merge(tree, named)
+    return validate(tree, droppable=list(inherited))
+
+
+def read_config(path: Path) -> Tree:
+    content = yaml_files.read(path)
+    content = {} if content is None else content
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold settings as 'key: value' lines")
+    check_format({"format": FORMAT} | content, FORMAT, path)
+    return content
+
+
+def validate(tree: Tree, droppable: Sequence[Key] = ()) -> RunConfig:
+    """A `droppable` key came from a preset, and goes if the user chose a kind that lacks it."""
+    while True:
+        try:
+            return RunConfig.model_validate(tree)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+        where = tuple(map(str, error["loc"]))
+        if error["type"] != "unknown_key" or (*where, error["ctx"]["key"]) not in droppable:
+            break
+        section = tree
+        for name in where:
+            section = section[name]
+        del section[error["ctx"]["key"]]
+    text = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if error["type"] == "model_type":
+        text = "should be a section of 'key: value' settings"
+    if where and not isinstance(error["input"], dict):
+        text += f" (given: {str(error['input'])[:80]})"
+    raise InputError(f"{'.'.join(where)}: {text}" if where else text)
+
+
+def _nested(layer: Mapping[str, Any]) -> Tree:
+    """A copy in which dotted keys have become sections. Keys inside `kwargs` stay as they are."""
+    tree: Tree = {}
+    for dotted, value in layer.items():
+        *outer, last = str(dotted).split(".")
+        if len(outer) > yaml_files.MAX_DEPTH:
+            raise InputError(f"a key is nested more than {yaml_files.MAX_DEPTH} levels deep")
+        if isinstance(value, Mapping) and "kwargs" not in (*outer, last):
+            value = _nested(value)
+        branch = {last: _listed(value)}
+        for name in reversed(outer):
+            branch = {name: branch}
+        _merge(tree, branch)
+    return tree
+
+
+def _listed(value: Any) -> Any:
+    """A deep copy with lists for tuples, as the value will read back from the stored config."""
+    if isinstance(value, Mapping):
+        return {key: _listed(item) for key, item in value.items()}
+    return [_listed(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _merge(tree: Tree, layer: Tree) -> None:
+    for key, value in layer.items():
+        if isinstance(value, dict) and isinstance(tree.get(key), dict):
+            _merge(tree[key], value)
+        else:
+            tree[key] = _listed(value)
+
+
+def _keys(tree: Tree, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    for name, value in tree.items():
+        yield (*prefix, name), value
+        if isinstance(value, dict):
+            yield from _keys(value, (*prefix, name))

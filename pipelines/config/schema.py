@@ -1,0 +1,133 @@
+"""The whole config of a run. Each part receives only its own section."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from mbrl.envs.making import EnvSettings
+from mbrl.imports import is_import_path
+from mbrl.learners import LEARNERS, Learner
+from mbrl.learners.base import LearnerSettings
+from mbrl.settings import (
+    Count,
+    Rows,
+    Schedule,
+    Settings,
+    Steps,
+    chosen_by_kind,
+    find_kind,
+    scheduled_within,
+)
+from pipelines.config.algorithms import ALGORITHMS, OPTIONAL_SECTIONS
+from world_models.ensemble import ENSEMBLES, Ensemble
+from world_models.rollouts import RolloutSettings
+from world_models.settings import ModelSettings
+
+_FEWEST_ROWS_TO_FIT = 10
+
+
+class ReplaySettings(Settings):
+    capacity: int = Field(1_000_000, ge=1, le=10**9)
+    """Real transitions kept."""
+    batch_size: Rows = 256
+    """Rows in each update."""
+    n_step: int = Field(1, ge=1, le=100)
+    """Rewards in each critic target before it bootstraps."""
+    updates_per_step: Annotated[Schedule, scheduled_within(0, 1000)] = 1.0
+    """Updates per real step after the warm-up. May be a fraction, or a schedule."""
+
+
+class RunConfig(Settings):
+    format: Literal[1] = 1
+    """The version of this file's format."""
+    algorithm: str
+    """A name from `mbrl list`."""
+    preset: Literal["fast", "paper"] = "fast"
+    """The settings to start from."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Every random stream derives from it."""
+    steps: Count = 100_000
+    """Simulator steps spent on training, warm-up and action repeats included."""
+    warmup: Steps = 1000
+    """Steps of uniformly random actions before any learning."""
+    eval_every: Count = 2500
+    """Real steps between evaluations: the length of an epoch."""
+    eval_episodes: int = Field(5, ge=1, le=10_000)
+    """Episodes in each evaluation, without exploration noise."""
+    eval_max_steps: Count = 10_000
+    """An evaluation episode that has not ended by this many steps is cut."""
+    checkpoint_every: Count = 5000
+    """Real steps between checkpoints."""
+    keep_checkpoints: int = Field(3, ge=1, le=1000)
+    """How many of the newest checkpoints are kept."""
+    device: str = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """Threads in all. With `model.lag`, one of them fits the model. Null chooses."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """`auto` compiles where a C++ compiler exists and the run is long enough to repay it."""
+    wandb: Literal["off", "online", "offline"] = "off"
+    """Also log to Weights & Biases."""
+    tensorboard: bool = False
+    """Also write TensorBoard events."""
+    video_every: Count | None = None
+    """Real steps between videos of one episode, which also go to Weights & Biases."""
+    sync: str | None = None
+    """Mirror the run to this fsspec URL or path."""
+    sync_with: str | None = None
+    """A command with `{source}` and `{target}`, or `module:function`, that copies one file."""
+    env: EnvSettings
+    """The task."""
+    learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(LEARNERS, Learner)]
+    """The agent and its update."""
+    replay: ReplaySettings = ReplaySettings()
+    """Real data, and the batches drawn from it."""
+    model: Annotated[SerializeAsAny[ModelSettings] | None, chosen_by_kind(ENSEMBLES, Ensemble)] = None
+    """The world model."""
+    rollouts: RolloutSettings | None = None
+    """Stored imagined rollouts."""
+
+    @property
+    def learner_class(self) -> type[Learner]:
+        found: type[Learner] = find_kind(self.learner.kind, LEARNERS, Learner)
+        return found
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> "RunConfig":
+        name, algorithm = self.algorithm, ALGORITHMS[self.algorithm]
+        for section in OPTIONAL_SECTIONS:
+            outer, _, inner = section.partition(".")
+            part = getattr(self, outer)
+            present = (getattr(part, inner, None) if inner else part) is not None
+            if present and section not in algorithm.needs + algorithm.allows:
+                raise ValueError(f"{name} does not use '{section}'")
+            if not present and section in algorithm.needs:
+                raise ValueError(f"{name} needs '{section}'")
+        kind, imagines = self.learner.kind, self.learner_class.uses_model
+        if not is_import_path(kind) and kind not in algorithm.learners:
+            raise ValueError(f"{name} takes learner.kind {' or '.join(algorithm.learners)}, not {kind}")
+        if imagines != LEARNERS[algorithm.learners[0]].uses_model:
+            raise ValueError(f"{name} takes a learner whose uses_model is {not imagines}")
+        if imagines and self.replay.n_step != 1:
+            raise ValueError(f"{name} does not use replay.n_step; set learner.horizon")
+        if getattr(self.learner, "start", None) == "state":
+            horizon = getattr(self.learner, "horizon", 1)
+            if (min(h for _, h in horizon) if isinstance(horizon, tuple) else horizon) < 1:
+                raise ValueError("learner.horizon must be at least 1 when learner.start is 'state'")
+        if self.model and self.model.members_in_use < 2 and name in ("macura", "steve"):
+            raise ValueError(f"{name} compares members, so it needs at least 2 in use")
+        return self
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> "RunConfig":
+        copies = self.env.copies
+        if self.steps % copies:
+            raise ValueError(f"steps ({self.steps}) must be a multiple of env.copies ({copies})")
+        spare = copies + (self.model.lag + _FEWEST_ROWS_TO_FIT if self.model else 0)
+        if self.replay.capacity < spare:
+            raise ValueError(f"replay.capacity must be at least {spare} with these settings")
+        if self.model and self.warmup < (least := _FEWEST_ROWS_TO_FIT * self.env.action_repeat):
+            raise ValueError(f"warmup must be at least {least}, to give the first fit some data")
+        if self.sync_with and not self.sync:
+            raise ValueError("sync_with needs sync, the place to copy to")
+        return self

@@ -1,0 +1,1 @@
+"""The loops that turn parts into a training process."""

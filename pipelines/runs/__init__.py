@@ -1,0 +1,1 @@
+"""A run and its files: config, folder, checkpoints, logs and remote copies."""

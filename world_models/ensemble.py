@@ -1,0 +1,134 @@
+"""The probabilistic ensemble: each member is a Gaussian over the next state and the reward."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl.nn.mlp import MLP, NetworkSettings
+from mbrl.nn.normaliser import Normaliser
+from mbrl.ops.gaussians import gaussian_loss, soft_clamp
+from world_models.settings import MLPSettings, ModelSettings
+
+LOG_VARIANCE_RANGE = (-10.0, 0.5)
+# A lone parameter moves by about the learning rate per step. This lets it keep up with a network.
+_NOISE_GAIN = 5.0
+
+
+class Ensemble(nn.Module, ABC):
+    """Inputs x = (s, a) are [E, B, S + A]. Outputs y = (s′ − s or s′, r) are [E, B, S + 1].
+
+    Every parameter has the member as its first axis, so that members are restored and selected
+    one by one.
+    """
+
+    Settings: ClassVar[type[ModelSettings]] = ModelSettings
+    lowest: Tensor
+    highest: Tensor
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        obs_size: int,
+        action_size: int,
+        members: int,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        self.settings, self.members, self.obs_size = settings, members, obs_size
+        self.inputs = Normaliser(obs_size + action_size)
+        self.targets = Normaliser(obs_size + 1)
+        # Where the task clips (s′, r).
+        self.register_buffer("lowest", torch.full((obs_size + 1,), -torch.inf))
+        self.register_buffer("highest", torch.full((obs_size + 1,), torch.inf))
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """From raw x, the mean and the log-variance of `self.targets(y)`."""
+
+    def slopes(self, x: Tensor, directions: Tensor) -> Tensor:
+        """The mean's derivative along raw `directions` [E, K, B, S + A], as [E, K, B, S + 1]."""
+        along = [
+            torch.func.jvp(lambda at: self(at)[0], (x,), (v,))[1] for v in directions.unbind(1)
+        ]
+        return torch.stack(along, dim=1)
+
+    def weights(self) -> list[Tensor]:
+        """The parameters that decay."""
+        return [parameter for parameter in self.parameters() if min(parameter.shape[1:], default=1) > 1]
+
+    def baseline(self, x: Tensor) -> Tensor:
+        """What is added to y to give (s′, r)."""
+        obs = x[..., : self.obs_size]
+        kept = obs if self.settings.predict == "change" else torch.zeros_like(obs)
+        return nn.functional.pad(kept, (0, 1))
+
+    def outcome(self, x: Tensor, standardised: Tensor) -> Tensor:
+        """(s′, r) in raw units."""
+        return self.baseline(x) + self.targets.undo(standardised)
+
+    def errors(self, x: Tensor, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """The standardised error of the mean against real (s′, r), and the log-variance."""
+        mean, log_variance = self(x)
+        error = mean - self.targets(outcome - self.baseline(x))
+        if self.settings.respect_limits:
+            # A clipped observation says only that the true value lay at the limit or beyond.
+            beyond = ((outcome >= self.highest) & (error > 0)) | (
+                (outcome <= self.lowest) & (error < 0)
+            )
+            error = torch.where(beyond, 0.0, error)
+        return error, log_variance
+
+    def loss(self, x: Tensor, outcome: Tensor) -> Tensor:
+        """Each member's loss, [E]."""
+        settings = self.settings
+        terms = gaussian_loss(*self.errors(x, outcome), settings.variance_weighting, settings.huber)
+        return terms.mean((1, 2))
+
+    @torch.no_grad()
+    def take(self, source: "Ensemble", chosen: Tensor) -> None:
+        """Become a copy of the `chosen` members of `source`."""
+        for own, theirs in zip(self.parameters(), source.parameters(), strict=True):
+            own.copy_(theirs[chosen])
+        for own_buffer, their_buffer in zip(self.buffers(), source.buffers(), strict=True):
+            own_buffer.copy_(their_buffer)
+
+
+class MLPEnsemble(Ensemble):
+    Settings = MLPSettings
+    settings: MLPSettings
+
+    def __init__(
+        self,
+        settings: MLPSettings,
+        obs_size: int,
+        action_size: int,
+        members: int,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(settings, obs_size, action_size, members, rng)
+        shape = NetworkSettings(hidden=settings.hidden, activation=settings.activation)
+        outputs = (obs_size + 1) * (2 if settings.noise == "input" else 1)
+        self.network = MLP(obs_size + action_size, outputs, shape, rng, members, "truncated_normal")
+        if settings.noise == "constant":
+            self.noise = nn.Parameter(torch.zeros(members, 1, obs_size + 1))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.network(self.inputs(x))
+        if self.settings.noise == "input":
+            mean, raw = output.chunk(2, dim=-1)
+        else:
+            mean, raw = output, _NOISE_GAIN * self.noise
+        return mean, soft_clamp(raw, *LOG_VARIANCE_RANGE)
+
+    def slopes(self, x: Tensor, directions: Tensor) -> Tensor:
+        tangents = self.network.directional_derivatives(self.inputs(x), directions / self.inputs.scale)
+        return tangents[..., : self.obs_size + 1]
+
+    def weights(self) -> list[Tensor]:
+        return self.network.weights()
+
+
+ENSEMBLES: dict[str, type[Ensemble]] = {"mlp": MLPEnsemble}

@@ -1,0 +1,197 @@
+"""Fitting one network to real transitions: to a budget, or until held-out error stops falling."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl.compiler import Compiler
+from mbrl.data.replay import Replay
+from mbrl.errors import RunError
+from mbrl.nn.optimiser import Adam
+from mbrl.settings import count_at
+from world_models.ensemble import Ensemble
+from world_models.settings import BudgetSettings, GradientSettings, HoldoutSettings
+from world_models.slopes import nearest_neighbours, slope_loss
+from world_models.termination import Classifier
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Data(NamedTuple):
+    """The rows `first` … `stop` − 1 of a replay buffer, as they stood at `env_steps`."""
+
+    replay: Replay
+    first: int
+    stop: int
+    env_steps: int = 0
+
+    def pairs(self, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
+        """x = (s, a) and the outcome (s′, r), with the leading shape of `numbers`."""
+        rows = self.replay[numbers]
+        x = np.concatenate([rows.obs, rows.action], axis=-1)
+        outcome = np.concatenate([rows.next_obs, rows.reward[..., None]], axis=-1)
+        return torch.from_numpy(x), torch.from_numpy(outcome)
+
+    def newest(self, count: int) -> np.ndarray:
+        return np.arange(max(self.first, self.stop - count), self.stop)
+
+
+def falling_rates(rate: float, steps: int) -> Iterator[float]:
+    """Level for half the steps, then down a straight line towards zero."""
+    return (rate * min(1, 2 * (steps - step) / steps) for step in range(steps))
+
+
+def split_holdout(data: Data, share: float, max_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Training and held-out row numbers. A row that was ever trained on is never held out."""
+    numbers = np.arange(data.first, data.stop)
+    ticket = (numbers * _GOLDEN_RATIO) % 1  # fixed per row, and evenly spread
+    held = ticket <= max(min(share, max_rows / data.stop), ticket.min())
+    return numbers[~held], numbers[held]
+
+
+class EnsembleFitter(nn.Module):
+    """Trains every member, and says which are to be used. Weights carry over between fits."""
+
+    chosen: Tensor
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        rng: np.random.Generator,
+        compiler: Compiler,
+        slopes: GradientSettings | None = None,
+    ) -> None:
+        super().__init__()
+        self.ensemble, self.rng, self.slopes = ensemble, rng, slopes
+        self.settings = ensemble.settings.fit
+        self.name = "gradient model" if slopes else "world model"
+        self.optimiser = Adam(ensemble, self.settings.learning_rate)
+        self.register_buffer("chosen", torch.arange(ensemble.settings.members_in_use))
+        self.step = compiler.wrap(f"{self.name}'s fitting step", self.learn, self)
+
+    def learn(self, x: Tensor, outcome: Tensor, *pool: Tensor) -> Tensor:
+        """One gradient step for all members; `pool` is `slope_loss`'s data. Gives the mean loss."""
+        losses = self.ensemble.loss(x, outcome)
+        if self.slopes:
+            losses = losses + self.slopes.weight * slope_loss(self.ensemble, *pool)
+        decays = list(zip(self.ensemble.weights(), itertools.cycle(self.settings.weight_decay)))
+        if self.settings.decoupled_decay:
+            self.optimiser.minimise(losses.sum())
+            with torch.no_grad():
+                for weight, decay in decays:
+                    weight.mul_(1 - self.optimiser.rate * decay)
+        else:
+            penalty = sum(decay / 2 * weight.square().sum() for weight, decay in decays if decay)
+            self.optimiser.minimise(losses.sum() + penalty)
+        return losses.detach().mean()
+
+    def fit(self, data: Data, first: bool) -> dict[str, float]:
+        draw_pool = self._pool_sampler(data)
+        losses = []
+
+        def train_on(numbers: np.ndarray) -> None:
+            losses.append(float(self.step(*data.pairs(numbers), *draw_pool())))
+            if not math.isfinite(losses[-1]):
+                raise RunError(f"the {self.name}'s loss is not finite at step {data.env_steps}")
+
+        metrics = {}
+        if isinstance(self.settings, BudgetSettings):
+            self._spend_budget(self.settings, data, first, train_on)
+        else:
+            metrics["holdout_error"] = self._stop_early(self.settings, data, train_on)
+        return metrics | {"loss": float(np.mean(losses[-20:])), "fit_steps": len(losses)}
+
+    def _spend_budget(
+        self, settings: BudgetSettings, data: Data, first: bool, train_on: Callable[[np.ndarray], None]
+    ) -> None:
+        oldest = np.full((self.ensemble.members, settings.batch_size), data.first)
+        recent = round(settings.recent_share * settings.batch_size)
+        oldest[:, :recent] = max(data.first, data.stop - settings.recent_rows)
+        steps = settings.first_steps if first else count_at(settings.steps, data.env_steps)
+        for rate in falling_rates(settings.learning_rate, steps):
+            self.optimiser.rate.fill_(rate)
+            train_on(self.rng.integers(oldest, data.stop))
+
+    def _stop_early(
+        self, settings: HoldoutSettings, data: Data, train_on: Callable[[np.ndarray], None]
+    ) -> float:
+        training, held = split_holdout(data, settings.share, settings.max_rows)
+        holdout = [part.to(self.chosen.device) for part in data.pairs(held)]
+        own_rows = np.tile(training, (self.ensemble.members, 1))
+        if settings.bootstrap:
+            own_rows = self.rng.choice(training, own_rows.shape)
+        weights = [parameter.detach() for parameter in self.ensemble.parameters()]
+        best_weights = [weight.clone() for weight in weights]
+        best, idle = self.score(*holdout), 0
+        for _ in range(settings.max_epochs or 2**62):
+            shuffled = self.rng.permuted(own_rows, axis=1)
+            for start in range(0, len(training), settings.batch_size):
+                # The last batch wraps around, so that every batch has one shape.
+                train_on(shuffled.take(range(start, start + settings.batch_size), 1, mode="wrap"))
+            now = self.score(*holdout)
+            improved = now < best * (1 - settings.improvement)
+            best = torch.where(improved, now, best)
+            for kept, weight in zip(best_weights, weights, strict=True):
+                kept[improved] = weight[improved]
+            idle = 0 if improved.any() else idle + 1
+            if idle >= settings.patience:
+                break
+        for kept, weight in zip(best_weights, weights, strict=True):
+            weight.copy_(kept)
+        self.chosen.copy_(best.argsort(stable=True)[: len(self.chosen)])
+        return float(best[self.chosen].mean())
+
+    @torch.no_grad()
+    def score(self, x: Tensor, outcome: Tensor) -> Tensor:
+        """Each member's mean squared error [E] on the same rows [B, ·]."""
+        error, _ = self.ensemble.errors(x.expand(self.ensemble.members, -1, -1), outcome)
+        return error.square().mean((1, 2)).nan_to_num(torch.inf, torch.inf)
+
+    def _pool_sampler(self, data: Data) -> Callable[[], tuple[Tensor, ...]]:
+        if self.slopes is None:
+            return tuple
+        pool = data.newest(self.slopes.pool)
+        points = data.pairs(pool)[0].to(self.chosen.device)
+        if self.slopes.standardise_distances:
+            points = self.ensemble.inputs(points)
+        neighbours = nearest_neighbours(points, self.slopes.neighbours).cpu().numpy()
+        groups = np.column_stack([pool, pool[neighbours]])  # [P, 1 + K]
+        shape = self.ensemble.members, self.slopes.batch_size
+        return lambda: data.pairs(groups[self.rng.integers(len(pool), size=shape)].swapaxes(1, 2).copy())
+
+
+class ClassifierFitter(nn.Module):
+    """Trains the learned termination rule. Endings are rare, so each batch has extra ones."""
+
+    STEPS, FIRST_STEPS, ROWS, ENDINGS, RATE = 100, 800, 256, 32, 3e-3
+
+    def __init__(self, classifier: Classifier, rng: np.random.Generator, compiler: Compiler) -> None:
+        super().__init__()
+        self.classifier, self.rng = classifier, rng
+        self.optimiser = Adam(classifier, self.RATE)
+        self.step = compiler.wrap("termination classifier's fitting step", self.learn, self)
+
+    def learn(self, obs: Tensor, action: Tensor, next_obs: Tensor, terminated: Tensor) -> Tensor:
+        logits = self.classifier.logits(obs, action, next_obs)
+        loss = nn.functional.softplus(torch.where(terminated, -logits, logits)).mean()
+        self.optimiser.minimise(loss)
+        return loss.detach()
+
+    def fit(self, data: Data, first: bool) -> dict[str, float]:
+        endings = data.replay.endings(data.first, data.stop)
+        for rate in falling_rates(self.RATE, self.FIRST_STEPS if first else self.STEPS):
+            numbers = self.rng.integers(data.first, data.stop, self.ROWS)
+            if len(endings):
+                numbers[: self.ENDINGS] = self.rng.choice(endings, self.ENDINGS)
+            rows = data.replay[numbers]
+            self.optimiser.rate.fill_(rate)
+            fields = rows.obs, rows.action, rows.next_obs, rows.terminated
+            loss = float(self.step(*map(torch.from_numpy, fields)))
+        if not math.isfinite(loss):
+            raise RunError(f"the termination classifier's loss is not finite at step {data.env_steps}")
+        return {"loss": loss}

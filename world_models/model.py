@@ -1,0 +1,202 @@
+"""The world model that learners and users call: fitted members, a termination rule and a reward."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl import storage
+from mbrl.dynamics import Noise, Step
+from mbrl.envs.spaces import Adapter
+from mbrl.errors import InputError, describe
+from mbrl.imports import import_object, is_import_path, require_trust
+from mbrl.ops.gaussians import mean_pairwise_distance
+from mbrl.randomness import normal
+from mbrl.settings import find_kind
+from world_models.ensemble import ENSEMBLES, Ensemble
+from world_models.settings import ModelSettings
+from world_models.termination import Rule, build_rule
+
+FORMAT = 1
+
+
+class Prediction(NamedTuple):
+    next_obs: np.ndarray  # [B, S]
+    reward: np.ndarray  # [B]
+    terminated: np.ndarray  # [B]
+    std: np.ndarray  # [B, S]: of next_obs, from the members' noise and their disagreement
+
+
+class WorldModel(nn.Module):
+    """Holds only the members in use, so one that lost the selection cannot reach a rollout."""
+
+    lowest: Tensor
+    highest: Tensor
+    action_centre: Tensor
+    action_reach: Tensor
+
+    def __init__(
+        self, settings: ModelSettings, adapter: Adapter, rule: Rule | None, rng: np.random.Generator
+    ) -> None:
+        """`rule` is the task's own termination rule, where it is known."""
+        super().__init__()
+        self.settings, self.adapter, self.rule = settings, adapter, rule
+        self.ensemble = self.new_ensemble(settings.members_in_use, rng)
+        self.gradient_ensemble = self.new_ensemble(self.members, rng) if settings.gradient else None
+        # The range to which imagined states are clamped.
+        self.register_buffer("lowest", torch.full((adapter.obs_size,), -torch.inf))
+        self.register_buffer("highest", torch.full((adapter.obs_size,), torch.inf))
+        for name in ("action_centre", "action_reach"):
+            values = torch.tensor(getattr(adapter, name), dtype=torch.float32)
+            self.register_buffer(name, values, persistent=False)
+
+        self.termination: Callable[[Tensor, Tensor, Tensor], Tensor]
+        if is_import_path(settings.termination):
+            self.termination = self._users_function(settings.termination, torch.bool)
+        else:
+            chosen = {"kind": settings.termination}
+            if settings.termination == "auto":
+                chosen = rule or {"kind": "learned"}
+            self.termination = build_rule(chosen, adapter.obs_size, adapter.action_size, rng)
+        learned = settings.reward == "learned"
+        self.reward = None if learned else self._users_function(settings.reward, torch.float32)
+
+    def new_ensemble(self, members: int, rng: np.random.Generator) -> Ensemble:
+        kind = find_kind(self.settings.kind, ENSEMBLES, Ensemble)
+        sizes = self.adapter.obs_size, self.adapter.action_size
+        ensemble: Ensemble = kind(self.settings, *sizes, members, rng)
+        for name, parameter in ensemble.named_parameters():
+            if parameter.shape[:1] != (members,):
+                raise InputError(f"{self.settings.kind}: '{name}' needs the members as first axis")
+        return ensemble
+
+    @property
+    def members(self) -> int:
+        return self.ensemble.members
+
+    def draw(
+        self, steps: int, rows: int, rng: np.random.Generator, by_member: bool = False
+    ) -> Noise:
+        """For each step: the row in each member's slots, each row's slot, and unit noise."""
+        slots = self.members * math.ceil(rows / self.members)
+        order = np.tile(np.arange(slots), (steps, 1))
+        if not by_member:
+            order = rng.permuted(order, axis=1)
+        noise = normal(rng, steps, self.members, slots // self.members, self.adapter.obs_size + 1)
+        return torch.from_numpy(order % rows), torch.from_numpy(order.argsort(1)[:, :rows]), noise
+
+    def step(self, obs: Tensor, action: Tensor, noise: Noise) -> Step:
+        """One sampled step, in which each row passes through one member only."""
+        row_of_slot, slot_of_row, unit_noise = noise
+        x = torch.cat([obs, action], dim=-1)[row_of_slot].unflatten(0, (self.members, -1))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.gradient_ensemble is None):
+            mean, log_variance = self.ensemble(x)
+            if self.settings.sample != "none":
+                spread = torch.exp(0.5 * log_variance) * unit_noise
+                if self.settings.sample == "state":
+                    spread = nn.functional.pad(spread[..., :-1], (0, 1))
+                mean = mean + spread
+            outcome = self.ensemble.outcome(x, mean)
+        if self.gradient_ensemble is not None and x.requires_grad:
+            sloped = self.gradient_ensemble.outcome(x, self.gradient_ensemble(x)[0])
+            outcome = outcome + (sloped - sloped.detach())  # one's value, the other's derivative
+        return self._complete(obs, action, outcome.flatten(0, 1)[slot_of_row])
+
+    def disagreement(self, obs: Tensor, action: Tensor) -> Tensor:
+        """MACURA's uncertainty [B], for which every member sees every row."""
+        mean, log_variance = self.ensemble(self._for_all_members(obs, action))
+        return mean_pairwise_distance(mean, log_variance.exp().expand_as(mean))
+
+    def predict(self, observations: Any, actions: Any) -> Prediction:
+        """The ensemble's mean step, for a batch or for one row, in the environment's units."""
+        return self._answer(observations, actions, None)
+
+    def sample(self, observations: Any, actions: Any, generator: np.random.Generator) -> Prediction:
+        """As `predict`, but each row is a draw from one randomly chosen member."""
+        return self._answer(observations, actions, generator)
+
+    @torch.no_grad()
+    def _answer(self, observations: Any, actions: Any, rng: np.random.Generator | None) -> Prediction:
+        try:
+            flat_obs, flat_actions, single = self.adapter.flatten_batch(observations, actions)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise InputError(
+                f"this model takes equally many observations of {self.adapter.observation_space} "
+                f"and actions of {self.adapter.action_space} ({describe(error)})"
+            ) from error
+        obs, action = (torch.from_numpy(a).to(self.lowest.device) for a in (flat_obs, flat_actions))
+        x = self._for_all_members(obs, action)
+        mean, log_variance = self.ensemble(x)
+        variance = log_variance.exp().mean(0) + (mean - mean.mean(0)).square().mean(0)
+        std = (variance.sqrt() * self.ensemble.targets.scale)[:, :-1]
+        if rng is None or not len(obs):
+            step = self._complete(obs, action, self.ensemble.outcome(x, mean).mean(0))
+        else:
+            noise = tuple(part[0].to(obs.device) for part in self.draw(1, len(obs), rng))
+            step = self.step(obs, action, noise)
+        fields = (field.cpu().numpy() for field in (*step, std))
+        return Prediction(*(field[0] if single else field for field in fields))
+
+    def _for_all_members(self, obs: Tensor, action: Tensor) -> Tensor:
+        return torch.cat([obs, action], dim=-1).expand(self.members, -1, -1)
+
+    def _complete(self, obs: Tensor, action: Tensor, outcome: Tensor) -> Step:
+        """From the ensemble's (s′, r) [B, S + 1] to a step."""
+        raw = outcome[:, :-1]
+        # Clamping must not hide an infinity from those who drop and count such rows.
+        next_obs = torch.where(raw.isfinite(), raw.clamp(self.lowest, self.highest), raw)
+        reward = outcome[:, -1] if self.reward is None else self.reward(obs, action, next_obs)
+        terminated = self.termination(obs.detach(), action.detach(), next_obs.detach())
+        return Step(next_obs, reward, terminated)
+
+    def _users_function(
+        self, path: str, dtype: torch.dtype
+    ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        function = import_object(path)
+
+        def in_env_units(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+            result = function(obs, self.action_centre + self.action_reach * action, next_obs)
+            return torch.as_tensor(result, device=obs.device).to(dtype)
+
+        obs = torch.zeros(3, self.adapter.obs_size)
+        try:
+            shape = in_env_units(obs, torch.zeros(3, self.adapter.action_size), obs).shape
+        except Exception as error:
+            raise InputError(f"{path} failed on a batch of tensors: {describe(error)}") from error
+        if shape != (3,):
+            raise InputError(f"{path} must give one value per row: 3 rows gave {list(shape)}")
+        return in_env_units
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "format": FORMAT,
+            "spaces": self.adapter.to_json(),
+            "settings": self.settings.model_dump(mode="json"),
+            "rule": self.rule,
+        }
+        storage.save_module(folder, "model", description, self)
+
+
+def load(path: str | os.PathLike[str], trust: bool = False) -> WorldModel:
+    """The world model of a run folder, or the one in a model folder.
+
+    A model that names the user's own ensemble, reward or termination imports it only with `trust`.
+    """
+    folder = Path(path) / "model" if (Path(path) / "model").is_dir() else Path(path)
+    if not (folder / "model.json").is_file():
+        raise InputError(f"{path} holds no world model")
+    stored = storage.read_json(folder / "model.json", FORMAT)
+    with storage.reading(folder):
+        section = stored["settings"]
+        named = [str(section[key]) for key in ("kind", "termination", "reward")]
+        require_trust(list(filter(is_import_path, named)), trust)
+        settings = find_kind(section["kind"], ENSEMBLES, Ensemble).Settings.model_validate(section)
+        adapter = Adapter.from_json(stored["spaces"])
+        model = WorldModel(settings, adapter, stored["rule"], np.random.default_rng(0))
+        storage.load_weights(folder, model)
+    return model.requires_grad_(False)

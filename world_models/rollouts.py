@@ -1,0 +1,135 @@
+"""Stored imagined rollouts: MBPO's model buffer, MACURA's, and DHMBPO's start states."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from mbrl.data.replay import Replay
+from mbrl.data.transitions import Transitions
+from mbrl.dynamics import Noise
+from mbrl.learners.base import Learner
+from mbrl.randomness import normal
+from mbrl.settings import Count, Positive, Rows, Schedule, Settings, Share, count_at, scheduled_within
+from world_models.model import WorldModel
+
+# Rows per call: few enough that a member's activations stay in the processor's cache.
+_CHUNK = 2048
+
+
+class TrustSettings(Settings):
+    """MACURA: end a rollout before the first step on which the members disagree too much."""
+
+    quantile: Share = 0.95
+    """ζ: the quantile of disagreement, over the rollouts' first steps, taken at each refill."""
+    factor: Positive = 2.0
+    """ξ: the threshold is this times the mean of those quantiles so far."""
+
+
+class RolloutSettings(Settings):
+    every: Count = 250
+    """Real steps between refills."""
+    starts: Rows = 100_000
+    """M: rollouts in a refill, each from a replayed state."""
+    length: Annotated[Schedule, scheduled_within(1, 1000)] = 1.0
+    """k: model steps in a rollout. May be a schedule, rounded down."""
+    keep: Count = 4
+    """R: how many refills stay in the buffer."""
+    real_ratio: float = Field(0.05, ge=0, le=1)
+    """ρ: the share of each batch that is real, rounded down to whole rows."""
+    trust: TrustSettings | None = None
+    """Cut rollouts by disagreement, and make updates in proportion to what is kept."""
+
+
+class Rollouts:
+    def __init__(
+        self, settings: RolloutSettings, model: WorldModel, learner: Learner, rng: np.random.Generator
+    ) -> None:
+        self.settings, self.model, self.learner, self.rng = settings, model, learner, rng
+        self.buffer = Replay(model.adapter.obs_size, model.adapter.action_size, settings.starts)
+        self.metrics: dict[str, float] = {}
+        self.dropped = 0
+        self._refills: list[list[int]] = []  # rows stored, and rows had no rollout ended
+        self._quantile_sum, self._quantile_count = 0.0, 0
+        self._chunk = math.ceil(settings.starts / math.ceil(settings.starts / _CHUNK))
+        self._step = learner.context.compiler.wrap("rollout step", self.step, model, learner)
+
+    @torch.no_grad()
+    def step(self, obs: Tensor, action_noise: Tensor, model_noise: Noise) -> tuple[Tensor, ...]:
+        """Action, reward, next state, termination, finiteness and, for MACURA, disagreement."""
+        action = self.learner.behave(obs, action_noise)
+        step = self.model.step(obs, action, tuple(noise[0] for noise in model_noise))
+        doubt = (self.model.disagreement(obs, action),) if self.settings.trust else ()
+        return action, step.reward, step.next_obs, step.terminated, step.finite, *doubt
+
+    def refill(self, real: Replay, env_steps: int) -> None:
+        settings, length = self.settings, count_at(self.settings.length, env_steps)
+        rows = self._roll(real[real.draw(settings.starts, self.rng)].obs, length)
+        self._refills = [*self._refills, [len(rows), settings.starts * length]][-settings.keep :]
+        self.buffer.keep_newest(sum(stored for stored, _ in self._refills[:-1]), room=len(rows))
+        self.buffer.add_packed(rows)
+        self.metrics["rollouts/length"] = len(rows) / settings.starts
+
+    @property
+    def update_factor(self) -> float:
+        """MACURA earns twice the set updates with a full buffer, and none with an empty one."""
+        if not self.settings.trust:
+            return 1.0
+        stored, possible = np.sum(self._refills, axis=0)
+        return float(2 * stored / possible)
+
+    def _roll(self, obs: np.ndarray, length: int) -> np.ndarray:
+        """Packed rows, rollout after rollout, each ending in a termination or a truncation."""
+        rollout = np.arange(len(obs))
+        rows, owners = [], []
+        for depth in range(length):
+            action, reward, next_obs, terminated, kept, *doubt = self._step_in_chunks(obs)
+            self.dropped += int((~kept).sum())
+            if self.settings.trust:
+                if depth == 0 and kept.any():
+                    self._note_disagreement(doubt[0][kept], self.settings.trust)
+                kept = kept & (doubt[0] < self.metrics.get("rollouts/threshold", 0))
+            steps = Transitions(obs, action, reward, next_obs, terminated, np.zeros_like(kept))
+            rows.append(np.column_stack(steps)[kept])
+            owners.append(rollout[kept])
+            obs, rollout = next_obs[kept & ~terminated], rollout[kept & ~terminated]
+            if not len(obs):
+                break
+        owner = np.concatenate(owners)
+        order = np.argsort(owner, kind="stable")
+        packed = np.concatenate(rows)[order]
+        packed[:, -1] = np.diff(owner[order], append=-1) != 0
+        return packed
+
+    def _note_disagreement(self, first_steps: np.ndarray, trust: TrustSettings) -> None:
+        self._quantile_sum += float(np.quantile(first_steps, trust.quantile))
+        self._quantile_count += 1
+        self.metrics["rollouts/threshold"] = trust.factor * self._quantile_sum / self._quantile_count
+
+    def _step_in_chunks(self, obs: np.ndarray) -> list[np.ndarray]:
+        results = []
+        for start in range(0, len(obs), self._chunk):
+            # The last chunk is filled up with other rows, so that one compiled shape serves.
+            chunk = obs.take(np.arange(start, start + self._chunk), axis=0, mode="wrap")
+            action_noise = normal(self.rng, self._chunk, self.buffer.action_size)
+            model_noise = self.model.draw(1, self._chunk, self.rng)
+            results.append(self._step(torch.from_numpy(chunk), action_noise, model_noise))
+        return [torch.cat(field)[: len(obs)].cpu().numpy() for field in zip(*results, strict=True)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "buffer": self.buffer.state_dict(),
+            "metrics": dict(self.metrics),
+            "dropped": self.dropped,
+            "refills": self._refills,
+            "quantiles": [self._quantile_sum, self._quantile_count],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.buffer.load_state_dict(state["buffer"])
+        self.metrics, self.dropped = state["metrics"], state["dropped"]
+        self._refills = state["refills"]
+        self._quantile_sum, self._quantile_count = state["quantiles"]

@@ -1,0 +1,160 @@
+"""Settings of a world model and of its fitting."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mbrl.errors import unknown
+from mbrl.imports import is_import_path
+from mbrl.nn.mlp import Activation, Widths
+from mbrl.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Rows,
+    Schedule,
+    Settings,
+    Share,
+    Steps,
+    scheduled_within,
+)
+
+
+class FitSettings(Settings):
+    kind: str
+    """`budget` or `holdout`."""
+    batch_size: Rows = 256
+    """Rows per member in each gradient step."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """Adam's rate."""
+    weight_decay: tuple[NonNegative, ...] = Field((0.0,), min_length=1)
+    """One value for all weight matrices, or one for each from the first to the head."""
+    decoupled_decay: bool = False
+    """Shrink the weights directly, as AdamW does, in place of an L2 term in the loss."""
+
+
+class BudgetSettings(FitSettings):
+    """A fixed number of steps from the last weights, at a rate that falls over the second half."""
+
+    kind: Literal["budget"] = "budget"
+    steps: Annotated[Schedule, scheduled_within(1, 10**7)] = 200.0
+    """Gradient steps in each fit. May be a schedule."""
+    first_steps: Count = 800
+    """Gradient steps in the first fit."""
+    recent_share: Share = 0.125
+    """Share of each batch drawn from the newest rows."""
+    recent_rows: Count = 2000
+    """How many rows count as the newest."""
+
+
+class HoldoutSettings(FitSettings):
+    """Epochs over all data until the error on held-out rows stops falling."""
+
+    kind: Literal["holdout"] = "holdout"
+    share: float = Field(0.2, gt=0, le=0.5)
+    """Share of the rows held out."""
+    max_rows: Count = 5000
+    """Most rows held out."""
+    patience: Count = 6
+    """Epochs in which no member improves before the fit stops."""
+    improvement: float = Field(0.01, ge=0, lt=1)
+    """Relative fall in a member's error that counts as improving."""
+    max_epochs: Count | None = None
+    """Cap on the epochs of one fit."""
+    bootstrap: bool = True
+    """Each member trains on its own resample of the rows."""
+    elites: Count | None = None
+    """How many members, those with the lowest held-out error, are used. All if null."""
+
+
+def _fit_by_kind(section: Any) -> Any:
+    if not isinstance(section, dict):
+        return section
+    kinds: dict[str, type[FitSettings]] = {"budget": BudgetSettings, "holdout": HoldoutSettings}
+    kind = str(section.get("kind", "budget"))
+    if kind not in kinds:
+        raise ValueError(unknown("kind", kind, kinds))
+    return kinds[kind].model_validate(section)
+
+
+class GradientSettings(Settings):
+    """DDPPO's second ensemble, which supplies derivatives only."""
+
+    weight: NonNegative = 1.0
+    """w: the weight of the directional-derivative loss."""
+    neighbours: int = Field(5, ge=1, le=64)
+    """K: directions per pool point."""
+    pool: int = Field(10_000, ge=2, le=100_000)
+    """P: how many of the newest transitions supply points and neighbours."""
+    batch_size: Rows = 256
+    """Pool points per member in each gradient step."""
+    standardise_distances: bool = True
+    """Find neighbours on standardised inputs, not on raw ones."""
+
+
+class ModelSettings(Settings):
+    kind: str = "mlp"
+    """`mlp`, or `module:Class` for an ensemble of your own."""
+    members: int = Field(7, ge=1, le=64)
+    """E."""
+    predict: Literal["change", "next_state"] = "change"
+    """What the state outputs stand for."""
+    standardise_targets: bool = True
+    """Scale each output to unit deviation. Inputs always are."""
+    variance_weighting: Share = 0.0
+    """β: weight each term of the loss by its detached variance to this power."""
+    huber: Positive | None = None
+    """Errors beyond this many predicted deviations count linearly, not squared."""
+    sample: Literal["all", "state", "none"] = "all"
+    """Which outputs get sampled noise in imagined steps."""
+    range_margin: NonNegative | None = None
+    """Clamp imagined states to the range seen in real data plus this many deviations."""
+    respect_limits: bool = False
+    """Clamp predictions to where the task clips observations, and read a clipped one as a bound."""
+    termination: str = "auto"
+    """`auto` (the task's known rule, or else learned), `learned`, `never` or `module:function`."""
+    reward: str = "learned"
+    """`learned` or `module:function`."""
+    fit_every: Count = 250
+    """Real steps between fits."""
+    lag: Steps = 0
+    """Real steps from the start of a fit until it is used, in which a second core can do it."""
+    fit: Annotated[BudgetSettings | HoldoutSettings, BeforeValidator(_fit_by_kind)] = (
+        BudgetSettings()
+    )
+    """How a fit proceeds."""
+    gradient: GradientSettings | None = None
+    """Take derivatives from a second ensemble, fitted to slopes."""
+
+    @property
+    def members_in_use(self) -> int:
+        return getattr(self.fit, "elites", None) or self.members
+
+    def foreign_code(self) -> list[str]:
+        return list(filter(is_import_path, (self.kind, self.termination, self.reward)))
+
+    @model_validator(mode="after")
+    def _check(self) -> "ModelSettings":
+        if self.members_in_use > self.members:
+            raise ValueError(f"fit.elites cannot exceed the {self.members} members")
+        if self.lag > self.fit_every:
+            raise ValueError(f"lag ({self.lag}) cannot exceed fit_every ({self.fit_every})")
+        for name, valid in ("termination", ["auto", "learned", "never"]), ("reward", ["learned"]):
+            if (given := getattr(self, name)) not in valid and not is_import_path(given):
+                raise ValueError(unknown(name, given, valid) + ", or give module:function")
+        return self
+
+
+class MLPSettings(ModelSettings):
+    hidden: Widths = (200, 200, 200, 200)
+    """Width of each hidden layer."""
+    activation: Activation = "silu"
+    """`hardswish` has the shape of `silu` and needs no exponential."""
+    noise: Literal["input", "constant"] = "input"
+    """Predict the variance from the input, or learn one scale per member and output."""
+
+    @model_validator(mode="after")
+    def _check_decay(self) -> "MLPSettings":
+        if len(self.fit.weight_decay) not in (1, layers := len(self.hidden) + 1):
+            raise ValueError(f"fit.weight_decay needs 1 value, or {layers}: one for each layer")
+        return self

@@ -1,0 +1,169 @@
+"""Keeping a world model fitted while a run goes on, on this thread or beside it."""
+
+import copy
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from mbrl.compiler import TRACING, Compiler
+from mbrl.data.moments import Moments
+from mbrl.data.replay import Replay
+from mbrl.randomness import Streams
+from world_models.fitting import ClassifierFitter, Data, EnsembleFitter
+from world_models.model import WorldModel
+from world_models.termination import Classifier
+
+# The scale of a target that has never varied: so small that it is predicted as that constant.
+_CONSTANT_TARGET_SCALE = 1e-6
+
+
+class ModelTrainer:
+    """Fits working copies, and hands them to the model `lag` real steps after a fit began.
+
+    A fit reads only rows that existed when it began and draws from its own random streams. So
+    its result is the same whether a second thread did the work or this one did, up front.
+    """
+
+    def __init__(
+        self,
+        model: WorldModel,
+        streams: Streams,
+        compiler: Compiler,
+        limits: tuple[np.ndarray, np.ndarray] | None = None,
+        background: bool = False,
+    ) -> None:
+        """`limits` are the lowest and highest values [S] that the task's observations can take."""
+        self.model, self.settings = model, model.settings
+        self.fitters = nn.ModuleDict()
+        for name, slopes in ("model", None), ("gradient_model", self.settings.gradient):
+            if name == "model" or slopes:
+                ensemble = model.new_ensemble(self.settings.members, streams[name])
+                if limits and self.settings.respect_limits:
+                    ensemble.lowest[:-1], ensemble.highest[:-1] = map(torch.from_numpy, limits)
+                self.fitters[name] = EnsembleFitter(ensemble, streams[name], compiler, slopes)
+        if isinstance(model.termination, Classifier):
+            working = copy.deepcopy(model.termination).requires_grad_(True)
+            self.fitters["termination"] = ClassifierFitter(working, streams["termination"], compiler)
+        self.fitters.to(compiler.device)
+
+        size = model.adapter.obs_size
+        widths = {"inputs": size + model.adapter.action_size, "targets": size + 1}
+        widths |= {"states": size, "changes": size}
+        self._moments = {name: Moments(width) for name, width in widths.items()}
+        self._rows_seen = 0
+        self.metrics: dict[str, float] = {}
+        self._due: int | None = None  # the real step at which the pending fit comes into use
+        self._pending_metrics: dict[str, float] = {}
+        self._job: Future[None] | None = None
+        self._worker = ThreadPoolExecutor(1, "model-fit") if background else None
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.metrics)
+
+    def begin_fit(self, replay: Replay, env_steps: int) -> None:
+        """The first fit is used at once, since there is no model to go on with."""
+        self._publish()
+        first = not self.fitted
+        # Leave out the rows that a full buffer will overwrite while the fit runs.
+        overwritten = replay.total + self.settings.lag + replay.streams - replay.capacity
+        data = Data(replay, max(replay.first, overwritten), replay.total, env_steps)
+        self._take_in(data)
+        self._due = env_steps + (0 if first else self.settings.lag)
+        if self._worker and not first:
+            self._job = self._worker.submit(self._fit_beside, data, torch.get_num_threads())
+        else:
+            self._fit(data, first)
+        self.publish_if_due(env_steps)
+
+    def publish_if_due(self, env_steps: int) -> None:
+        if self._due is not None and env_steps >= self._due:
+            self._publish()
+
+    def wait(self) -> None:
+        if self._job:
+            job, self._job = self._job, None
+            job.result()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.shutdown()
+
+    def _take_in(self, data: Data) -> None:
+        """Score the model on the rows that it has not seen, then add them to the statistics."""
+        x, outcome = data.pairs(np.arange(max(self._rows_seen, data.replay.first), data.stop))
+        self._rows_seen, self._pending_metrics = data.stop, {}
+        ensemble, size = self.model.ensemble, self.model.adapter.obs_size
+        if self.fitted:
+            device = self.model.lowest.device
+            with torch.no_grad():
+                error, _ = ensemble.errors(x.expand(ensemble.members, -1, -1).to(device), outcome.to(device))
+            self._pending_metrics["model/error_on_new_data"] = float(error.square().mean())
+        self._moments["inputs"].add(x.numpy())
+        self._moments["targets"].add((outcome - ensemble.baseline(x)).numpy())
+        self._moments["states"].add(torch.cat([x[:, :size], outcome[:, :size]]).numpy())
+        self._moments["changes"].add((outcome[:, :size] - x[:, :size]).numpy())
+
+    def _fit_beside(self, data: Data, threads: int) -> None:
+        torch.set_num_threads(threads)  # both are per thread, and both change the last bits
+        torch.set_flush_denormal(True)
+        with TRACING:
+            self._fit(data, first=False)
+
+    def _fit(self, data: Data, first: bool) -> None:
+        for name, fitter in self.fitters.items():
+            assert isinstance(fitter, EnsembleFitter | ClassifierFitter)
+            if isinstance(fitter, EnsembleFitter):
+                fitter.ensemble.inputs.match(self._moments["inputs"])
+                if self.settings.standardise_targets:
+                    fitter.ensemble.targets.match(self._moments["targets"], _CONSTANT_TARGET_SCALE)
+            else:
+                fitter.classifier.states.match(self._moments["states"])
+                fitter.classifier.changes.match(self._moments["changes"])
+            for key, value in fitter.fit(data, first).items():
+                self._pending_metrics[f"{name}/{key}"] = value
+
+    def _publish(self) -> None:
+        if self._due is None:
+            return
+        self.wait()
+        self._due, self.metrics, model = None, self._pending_metrics, self.model
+        for fitter in self.fitters.values():
+            if isinstance(fitter, EnsembleFitter):
+                served = model.gradient_ensemble if fitter.slopes else model.ensemble
+                assert served is not None
+                served.take(fitter.ensemble, fitter.chosen)
+            elif isinstance(fitter, ClassifierFitter) and isinstance(model.termination, Classifier):
+                model.termination.load_state_dict(fitter.classifier.state_dict())
+        low, high = model.ensemble.lowest[:-1], model.ensemble.highest[:-1]
+        if self.settings.range_margin is not None:
+            states = self._moments["states"]
+            margin = self.settings.range_margin * states.scale(constant=0)
+            low = low.maximum(torch.from_numpy(states.low - margin).to(low))
+            high = high.minimum(torch.from_numpy(states.high + margin).to(high))
+        model.lowest.copy_(low)
+        model.highest.copy_(high)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Waits for a fit in progress, which is then held as finished but not yet in use."""
+        self.wait()
+        return {
+            "model": self.model.state_dict(),
+            "fitters": self.fitters.state_dict(),
+            "moments": {name: moments.state_dict() for name, moments in self._moments.items()},
+            "rows_seen": self._rows_seen,
+            "due": self._due,
+            "metrics": self.metrics,
+            "pending_metrics": self._pending_metrics,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.fitters.load_state_dict(state["fitters"])
+        for name, moments in self._moments.items():
+            moments.load_state_dict(state["moments"][name])
+        self._rows_seen, self._due = state["rows_seen"], state["due"]
+        self.metrics, self._pending_metrics = state["metrics"], state["pending_metrics"]
