@@ -48,7 +48,7 @@
 - algorithms: [dhmbpo]
   settings:
     learner: {horizon: 5, start: state, trace_decay: 1.0, train_on: first_step, actor_value: target_mean}
-    rollouts: {every: 25, starts: 256, length: 20, keep: 4, real_ratio: 0.0}
+    rollouts: {every: 50, starts: 256, length: 20, keep: 3, real_ratio: 0.0}
 
 - algorithms: [mbsac, ddppo]
   settings:

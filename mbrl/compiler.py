@@ -4,6 +4,7 @@ The function may use autograd and may change its modules' tensors in place. Trac
 the forward pass, the backward pass and those changes as one graph, which Inductor compiles.
 """
 
+import copy
 import logging
 import os
 import shutil
@@ -94,7 +95,10 @@ class Compiler:
             return None
         held = [tensor.detach() for tensor in state.values()]
         try:
-            kernel = lowering.lower(graph, held, tensors)
+            try:
+                kernel = lowering.lower(copy.deepcopy(graph), held, tensors)
+            except Exception:  # once more: a signal sent to the run also kills the C++ compiler
+                kernel = lowering.lower(graph, held, tensors)
         except Exception as error:
             if self.required:
                 raise RunError(f"the {name} failed to compile: {describe(error)}") from error

@@ -40,7 +40,10 @@ def _product(left: Tensor, right: Tensor) -> Any:
 
 def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphModule:
     """Record `function` on stand-ins, so nothing changes and reading a value is an error."""
-    rewrites: dict[Any, Any] = {aten.native_layer_norm.default: _layer_norm, aten.bmm.default: _product}
+    rewrites: dict[Any, Any] = {
+        aten.native_layer_norm.default: _layer_norm,
+        aten.bmm.default: _product,
+    }
     tracer = make_fx(function, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)
     graph: GraphModule = tracer(*inputs)
     return graph

@@ -67,7 +67,7 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
 
 
 def encode_tree(tree: Any) -> bytes:
-    """Nested dicts, lists and tuples of tensors, arrays and JSON values, as one safetensors file."""
+    """Dicts, lists and tuples of tensors, arrays and JSON values, as one safetensors file."""
     import safetensors.numpy
     import torch
 

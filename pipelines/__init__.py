@@ -1,0 +1,51 @@
+"""Training runs and what follows them. Every `mbrl` command is one function here."""
+
+import importlib
+import time
+from typing import TYPE_CHECKING, Any
+
+from mbrl.errors import InputError, RunError
+from pipelines.config.algorithms import ALGORITHMS
+
+if TYPE_CHECKING:
+    from pipelines.reports.comparing import compare
+    from pipelines.runs.exporting import export
+    from pipelines.runs.run import Report, Run
+    from pipelines.runs.starting import build, dry_run, resume
+    from pipelines.runs.using import evaluate, load_policy
+
+__all__ = [
+    "ALGORITHMS",
+    "InputError",
+    "Report",
+    "Run",
+    "RunError",
+    "build",
+    "compare",
+    "dry_run",
+    "evaluate",
+    "export",
+    "load_policy",
+    "resume",
+]
+
+_IMPORTED_AT = time.monotonic()
+
+# Imported on first use, so that `mbrl --help` and `mbrl compare` do not wait for PyTorch.
+_MODULE_OF = {
+    "Report": "runs.run",
+    "Run": "runs.run",
+    "build": "runs.starting",
+    "compare": "reports.comparing",
+    "dry_run": "runs.starting",
+    "evaluate": "runs.using",
+    "export": "runs.exporting",
+    "load_policy": "runs.using",
+    "resume": "runs.starting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'pipelines' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"pipelines.{_MODULE_OF[name]}"), name)

@@ -57,7 +57,9 @@ class Ensemble(nn.Module, ABC):
 
     def weights(self) -> list[Tensor]:
         """The parameters that decay."""
-        return [parameter for parameter in self.parameters() if min(parameter.shape[1:], default=1) > 1]
+        return [
+            parameter for parameter in self.parameters() if min(parameter.shape[1:], default=1) > 1
+        ]
 
     def baseline(self, x: Tensor) -> Tensor:
         """What is added to y to give (s′, r)."""
@@ -124,7 +126,9 @@ class MLPEnsemble(Ensemble):
         return mean, soft_clamp(raw, *LOG_VARIANCE_RANGE)
 
     def slopes(self, x: Tensor, directions: Tensor) -> Tensor:
-        tangents = self.network.directional_derivatives(self.inputs(x), directions / self.inputs.scale)
+        tangents = self.network.directional_derivatives(
+            self.inputs(x), directions / self.inputs.scale
+        )
         return tangents[..., : self.obs_size + 1]
 
     def weights(self) -> list[Tensor]:

@@ -107,7 +107,11 @@ class EnsembleFitter(nn.Module):
         return metrics | {"loss": float(np.mean(losses[-20:])), "fit_steps": len(losses)}
 
     def _spend_budget(
-        self, settings: BudgetSettings, data: Data, first: bool, train_on: Callable[[np.ndarray], None]
+        self,
+        settings: BudgetSettings,
+        data: Data,
+        first: bool,
+        train_on: Callable[[np.ndarray], None],
     ) -> None:
         oldest = np.full((self.ensemble.members, settings.batch_size), data.first)
         recent = round(settings.recent_share * settings.batch_size)
@@ -162,7 +166,9 @@ class EnsembleFitter(nn.Module):
         neighbours = nearest_neighbours(points, self.slopes.neighbours).cpu().numpy()
         groups = np.column_stack([pool, pool[neighbours]])  # [P, 1 + K]
         shape = self.ensemble.members, self.slopes.batch_size
-        return lambda: data.pairs(groups[self.rng.integers(len(pool), size=shape)].swapaxes(1, 2).copy())
+        return lambda: data.pairs(
+            groups[self.rng.integers(len(pool), size=shape)].swapaxes(1, 2).copy()
+        )
 
 
 class ClassifierFitter(nn.Module):
@@ -170,7 +176,9 @@ class ClassifierFitter(nn.Module):
 
     STEPS, FIRST_STEPS, ROWS, ENDINGS, RATE = 100, 800, 256, 32, 3e-3
 
-    def __init__(self, classifier: Classifier, rng: np.random.Generator, compiler: Compiler) -> None:
+    def __init__(
+        self, classifier: Classifier, rng: np.random.Generator, compiler: Compiler
+    ) -> None:
         super().__init__()
         self.classifier, self.rng = classifier, rng
         self.optimiser = Adam(classifier, self.RATE)
@@ -193,5 +201,7 @@ class ClassifierFitter(nn.Module):
             fields = rows.obs, rows.action, rows.next_obs, rows.terminated
             loss = float(self.step(*map(torch.from_numpy, fields)))
         if not math.isfinite(loss):
-            raise RunError(f"the termination classifier's loss is not finite at step {data.env_steps}")
+            raise RunError(
+                f"the termination classifier's loss is not finite at step {data.env_steps}"
+            )
         return {"loss": loss}

@@ -16,7 +16,14 @@ _HARMLESS_WRAPPERS = {
     "ClipAction", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics",
     "RescaleAction", "TimeLimit",
 }  # fmt: skip
-_NEVER_END = {"HalfCheetahEnv", "PendulumEnv", "SwimmerEnv", "ReacherEnv", "PusherEnv", "HumanoidStandupEnv"}
+_NEVER_END = {
+    "HalfCheetahEnv",
+    "PendulumEnv",
+    "SwimmerEnv",
+    "ReacherEnv",
+    "PusherEnv",
+    "HumanoidStandupEnv",
+}
 # How many root coordinates come before the height, where the options keep them in the observation.
 _ROOT_POSITIONS = {"HopperEnv": 1, "Walker2dEnv": 1, "AntEnv": 2, "HumanoidEnv": 2}
 _CLIPPED_VELOCITY = 10.0

@@ -121,7 +121,9 @@ class WorldModel(nn.Module):
         return self._answer(observations, actions, generator)
 
     @torch.no_grad()
-    def _answer(self, observations: Any, actions: Any, rng: np.random.Generator | None) -> Prediction:
+    def _answer(
+        self, observations: Any, actions: Any, rng: np.random.Generator | None
+    ) -> Prediction:
         try:
             flat_obs, flat_actions, single = self.adapter.flatten_batch(observations, actions)
         except (ValueError, TypeError, KeyError, IndexError) as error:

@@ -13,7 +13,16 @@ from mbrl.data.transitions import Transitions
 from mbrl.dynamics import Noise
 from mbrl.learners.base import Learner
 from mbrl.randomness import normal
-from mbrl.settings import Count, Positive, Rows, Schedule, Settings, Share, count_at, scheduled_within
+from mbrl.settings import (
+    Count,
+    Positive,
+    Rows,
+    Schedule,
+    Settings,
+    Share,
+    count_at,
+    scheduled_within,
+)
 from world_models.model import WorldModel
 
 # Rows per call: few enough that a member's activations stay in the processor's cache.
@@ -46,7 +55,11 @@ class RolloutSettings(Settings):
 
 class Rollouts:
     def __init__(
-        self, settings: RolloutSettings, model: WorldModel, learner: Learner, rng: np.random.Generator
+        self,
+        settings: RolloutSettings,
+        model: WorldModel,
+        learner: Learner,
+        rng: np.random.Generator,
     ) -> None:
         self.settings, self.model, self.learner, self.rng = settings, model, learner, rng
         self.buffer = Replay(model.adapter.obs_size, model.adapter.action_size, settings.starts)
@@ -107,7 +120,9 @@ class Rollouts:
     def _note_disagreement(self, first_steps: np.ndarray, trust: TrustSettings) -> None:
         self._quantile_sum += float(np.quantile(first_steps, trust.quantile))
         self._quantile_count += 1
-        self.metrics["rollouts/threshold"] = trust.factor * self._quantile_sum / self._quantile_count
+        self.metrics["rollouts/threshold"] = (
+            trust.factor * self._quantile_sum / self._quantile_count
+        )
 
     def _step_in_chunks(self, obs: np.ndarray) -> list[np.ndarray]:
         results = []

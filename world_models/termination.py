@@ -1,4 +1,4 @@
-"""Whether an imagined step ends the episode: (obs [B, S], action [B, A], next_obs [B, S]) to [B]."""
+"""Whether a step ends the episode: (obs [B, S], action [B, A], next_obs [B, S]) to [B]."""
 
 from typing import Any
 

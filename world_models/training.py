@@ -46,7 +46,9 @@ class ModelTrainer:
                 self.fitters[name] = EnsembleFitter(ensemble, streams[name], compiler, slopes)
         if isinstance(model.termination, Classifier):
             working = copy.deepcopy(model.termination).requires_grad_(True)
-            self.fitters["termination"] = ClassifierFitter(working, streams["termination"], compiler)
+            self.fitters["termination"] = ClassifierFitter(
+                working, streams["termination"], compiler
+            )
         self.fitters.to(compiler.device)
 
         size = model.adapter.obs_size
@@ -100,7 +102,9 @@ class ModelTrainer:
         if self.fitted:
             device = self.model.lowest.device
             with torch.no_grad():
-                error, _ = ensemble.errors(x.expand(ensemble.members, -1, -1).to(device), outcome.to(device))
+                error, _ = ensemble.errors(
+                    x.expand(ensemble.members, -1, -1).to(device), outcome.to(device)
+                )
             self._pending_metrics["model/error_on_new_data"] = float(error.square().mean())
         self._moments["inputs"].add(x.numpy())
         self._moments["targets"].add((outcome - ensemble.baseline(x)).numpy())

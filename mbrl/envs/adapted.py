@@ -50,7 +50,13 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
         except Exception as error:
             raise RunError(f"the environment failed in step: {describe(error)}") from error
         _finite(np.float32(total), "reward")
-        return _finite(obs, "observation"), total, bool(terminated), bool(truncated), {"steps": steps}
+        return (
+            _finite(obs, "observation"),
+            total,
+            bool(terminated),
+            bool(truncated),
+            {"steps": steps},
+        )
 
     def close(self) -> None:
         self.env.close()

@@ -12,7 +12,7 @@ def play_episodes(
     act: Callable[[np.ndarray], np.ndarray],
     seeds: Sequence[int],
     max_steps: int,
-    after_step: Callable[[], None] = lambda: None,
+    after_step: Callable[[], None] | None = None,
 ) -> tuple[list[float], list[int]]:
     """One episode per seed, cut at `max_steps`. Gives returns and lengths in simulator steps."""
     returns, lengths = [], []
@@ -22,7 +22,8 @@ def play_episodes(
         while not ended and length < max_steps:
             obs, reward, terminated, truncated, info = env.step(act(obs))
             total, length, ended = total + reward, length + info["steps"], terminated or truncated
-            after_step()
+            if after_step:
+                after_step()
         returns.append(total)
         lengths.append(length)
     return returns, lengths

@@ -23,14 +23,14 @@ _TRUSTED_WRAPPERS = "gymnasium.wrappers:"
 class WrapperSettings(Settings):
     path: str
     """`module:Class`, such as `gymnasium.wrappers:TimeAwareObservation`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments after the environment."""
 
 
 class EnvSettings(Settings):
     id: str
     """A Gymnasium id, `module:Id`, or `module:function` for a factory."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for `gymnasium.make` or the factory."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Applied in order, innermost first."""
@@ -110,7 +110,9 @@ def _find_factory(env_id: str) -> Factory:
             factory: Factory = import_object(env_id)
             return factory
     if name not in gym.registry:
-        versions = [known for known in gym.registry if known.rpartition("-v")[0].lower() == name.lower()]
+        versions = [
+            known for known in gym.registry if known.rpartition("-v")[0].lower() == name.lower()
+        ]
         raise InputError(unknown("environment", name, sorted(versions)[-1:] or gym.registry))
     # The checker's warnings concern the environment's author; `Adapted` checks what we rely on.
     return lambda **kwargs: gym.make(name, **{"disable_env_checker": True} | kwargs)

@@ -96,7 +96,11 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
-            return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+            return {
+                "type": "MultiDiscrete",
+                "n": space.nvec.tolist(),
+                "start": space.start.tolist(),
+            }
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "shape": [int(size) for size in space.shape]}
         case spaces.Tuple():

@@ -86,8 +86,12 @@ class Learner(nn.Module, ABC):
         self.critics = Critics(*sizes, settings.critic, settings.critics, self.rng)
         averaged = settings.policy_averaging < 1
         self.policy = copy.deepcopy(self.actor).requires_grad_(False) if averaged else self.actor
-        self.actor_optimiser = Adam(self.actor, value_at(settings.actor_rate, 0), settings.actor_clipping)
-        self.critic_optimiser = Adam(self.critics.network, value_at(settings.critic_rate, 0), settings.critic_clipping)
+        self.actor_optimiser = Adam(
+            self.actor, value_at(settings.actor_rate, 0), settings.actor_clipping
+        )
+        self.critic_optimiser = Adam(
+            self.critics.network, value_at(settings.critic_rate, 0), settings.critic_clipping
+        )
         self._observations = Moments(context.obs_size)
         self._episodes_end = False
         self._calibrated_rows = 0
@@ -119,7 +123,7 @@ class Learner(nn.Module, ABC):
     def explore(self, obs: np.ndarray) -> np.ndarray:
         """Actions for the real environments: [copies, S] to [copies, A]."""
         device = self.context.compiler.device
-        with torch.no_grad():
+        with torch.inference_mode():
             inputs = (torch.from_numpy(array).to(device) for array in (obs, self.noise()))
             return self.behave(*inputs).cpu().numpy()
 

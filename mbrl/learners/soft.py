@@ -27,7 +27,8 @@ class SoftLearner(Learner):
         self.noise = ActionNoise(settings.exploration, shape, context.streams["exploration"])
 
     def behave(self, obs: Tensor, noise: Tensor) -> Tensor:
-        return self.actor.sample(obs, noise)[0]
+        mean, log_std = self.actor.gaussian(obs)
+        return mean.addcmul(log_std.exp(), noise).tanh()
 
     def improve_together(self, critic_loss: Tensor, actor_loss: Tensor, entropy: Tensor) -> Metrics:
         """Step every part on losses that come from one rollout, and so from the same weights."""

@@ -69,7 +69,10 @@ class ValueGradient(SoftLearner):
         # Q(s, a) is conditioned on a, so its target leaves out that action's own bonus.
         targets = returns(target_values.detach().amin(0)) - bonuses[:trained]
         critic_loss = self.critic_loss(
-            torch.cat(obs[:trained]), torch.cat(actions[:trained]), targets.flatten(), weight.flatten()
+            torch.cat(obs[:trained]),
+            torch.cat(actions[:trained]),
+            targets.flatten(),
+            weight.flatten(),
         )
 
         source, reduction = settings.actor_value.split("_")

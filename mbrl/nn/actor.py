@@ -34,6 +34,10 @@ class Actor(nn.Module):
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A reparameterised action [B, A] and its log-probability [B], from unit noise [B, A]."""
+        return squashed_sample(*self.gaussian(obs), noise)
+
+    def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the log-deviation before the tanh, each [B, A]."""
         mean, spread = self.network(self.normaliser(obs)).squeeze(0).chunk(2, dim=-1)
         low, high = LOG_STD_RANGE
-        return squashed_sample(mean, low + (high - low) * (2 * spread).sigmoid(), noise)
+        return mean, low + (high - low) * (2 * spread).sigmoid()

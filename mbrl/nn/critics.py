@@ -43,4 +43,6 @@ class Critics(nn.Module):
         self.values.scale.lerp_(torch.full_like(self.values.scale, (high - low) / 2), share)
 
     def clamp(self, value: Tensor) -> Tensor:
-        return value.clamp(self.values.mean - self.values.scale, self.values.mean + self.values.scale)
+        return value.clamp(
+            self.values.mean - self.values.scale, self.values.mean + self.values.scale
+        )

@@ -52,7 +52,10 @@ class Adam(nn.Module):
     @torch.no_grad()
     def apply_gradients(self, gradients: Sequence[Tensor]) -> None:
         first, second = self.bias_corrections
-        first, second = first + (1 - _BETAS[0]) * (1 - first), second + (1 - _BETAS[1]) * (1 - second)
+        first, second = (
+            first + (1 - _BETAS[0]) * (1 - first),
+            second + (1 - _BETAS[1]) * (1 - second),
+        )
         step, epsilon = self.rate * second.sqrt() / first, _EPSILON * second.sqrt()
         self.bias_corrections.copy_(torch.stack([first, second]))
         for weight, mean, square, gradient in zip(

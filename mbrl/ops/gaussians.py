@@ -19,7 +19,9 @@ def soft_clamp(value: Tensor, low: float, high: float) -> Tensor:
     return low + softplus(high - softplus(high - value) - low)
 
 
-def gaussian_loss(error: Tensor, log_variance: Tensor, variance_weighting: float = 0.0, huber: float | None = None) -> Tensor:
+def gaussian_loss(
+    error: Tensor, log_variance: Tensor, variance_weighting: float = 0.0, huber: float | None = None
+) -> Tensor:
     """Twice the negative log-likelihood without its constant, per element.
 
     Weighting by the detached variance to a power β stops well-fitted regions from drowning out

@@ -14,7 +14,9 @@ PRESETS = ("fast", "paper")
 def _layers(name: str) -> list[dict[str, Any]]:
     package = Path(__file__).parents[1]
     # A wheel carries the folder inside the package; a clone has it at the top.
-    folder = next(path for path in (package / "configs", package.parent / "configs") if path.is_dir())
+    folder = next(
+        path for path in (package / "configs", package.parent / "configs") if path.is_dir()
+    )
     layers: list[dict[str, Any]] = yaml_files.read(folder / f"{name}.yaml")
     return layers
 
@@ -39,3 +41,8 @@ def published_tasks(algorithm: str) -> list[str] | None:
     """The id patterns for which a source gives settings, or None if it has one set for all."""
     layers = [layer for layer in _layers("paper") if algorithm in layer.get("algorithms", [])]
     return sorted({task for layer in layers for task in layer.get("tasks", [])}) or None
+
+
+def is_published(algorithm: str, env_id: str) -> bool:
+    task = env_id.rpartition(":")[2]
+    return any(fnmatchcase(task, pattern) for pattern in published_tasks(algorithm) or ["*"])

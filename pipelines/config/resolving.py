@@ -1,6 +1,6 @@
 """From defaults, a preset, a file and overrides, in that order, to one checked config."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,10 @@ Key = tuple[str, ...]
 
 
 def resolve(
-    algorithm: str, env_id: str, file: Path | None = None, overrides: Mapping[str, Any] | None = None
+    algorithm: str,
+    env_id: str,
+    file: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> RunConfig:
     """`overrides` has dotted keys, and later ones win."""
     if algorithm not in ALGORITHMS:
@@ -36,13 +39,12 @@ def resolve(
     tree = _nested({"learner.kind": ALGORITHMS[algorithm].learners[0]})
     for layer in preset_layers(preset, algorithm, env_id):
         _merge(tree, _nested(layer))
-    inherited = dict(_keys(tree))
+    inherited = set(_keys(tree))
     for layer in own:
         _merge(tree, layer)
-        for key, _ in _keys(layer):
-            inherited.pop(key, None)
+        inherited -= set(_keys(layer))
     _merge(tree, named)
-    return validate(tree, droppable=list(inherited))
+    return validate(tree, droppable=inherited)
 
 
 def read_config(path: Path) -> Tree:
@@ -54,7 +56,7 @@ def read_config(path: Path) -> Tree:
     return content
 
 
-def validate(tree: Tree, droppable: Sequence[Key] = ()) -> RunConfig:
+def validate(tree: Tree, droppable: Collection[Key] = ()) -> RunConfig:
     """A `droppable` key came from a preset, and goes if the user chose a kind that lacks it."""
     while True:
         try:
@@ -107,8 +109,8 @@ def _merge(tree: Tree, layer: Tree) -> None:
             tree[key] = _listed(value)
 
 
-def _keys(tree: Tree, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+def _keys(tree: Tree, prefix: Key = ()) -> Iterator[Key]:
     for name, value in tree.items():
-        yield (*prefix, name), value
+        yield (*prefix, name)
         if isinstance(value, dict):
             yield from _keys(value, (*prefix, name))

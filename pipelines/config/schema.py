@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field, SerializeAsAny, model_validator
 
 from mbrl.envs.making import EnvSettings
+from mbrl.errors import unknown
 from mbrl.imports import is_import_path
 from mbrl.learners import LEARNERS, Learner
 from mbrl.learners.base import LearnerSettings
 from mbrl.settings import (
     Count,
+    Positive,
     Rows,
     Schedule,
     Settings,
@@ -75,14 +77,18 @@ class RunConfig(Settings):
     sync: str | None = None
     """Mirror the run to this fsspec URL or path."""
     sync_with: str | None = None
-    """A command with `{source}` and `{target}`, or `module:function`, that copies one file."""
+    """In place of fsspec: a command with `{folder}` and `{target}`, or `module:function`."""
+    sync_timeout: Positive = 300.0
+    """Seconds that the final upload, and each call of a `sync_with` command, may take."""
     env: EnvSettings
     """The task."""
     learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(LEARNERS, Learner)]
     """The agent and its update."""
     replay: ReplaySettings = ReplaySettings()
     """Real data, and the batches drawn from it."""
-    model: Annotated[SerializeAsAny[ModelSettings] | None, chosen_by_kind(ENSEMBLES, Ensemble)] = None
+    model: Annotated[SerializeAsAny[ModelSettings] | None, chosen_by_kind(ENSEMBLES, Ensemble)] = (
+        None
+    )
     """The world model."""
     rollouts: RolloutSettings | None = None
     """Stored imagined rollouts."""
@@ -94,6 +100,8 @@ class RunConfig(Settings):
 
     @model_validator(mode="after")
     def _check_parts(self) -> "RunConfig":
+        if self.algorithm not in ALGORITHMS:
+            raise ValueError(unknown("algorithm", self.algorithm, ALGORITHMS))
         name, algorithm = self.algorithm, ALGORITHMS[self.algorithm]
         for section in OPTIONAL_SECTIONS:
             outer, _, inner = section.partition(".")
@@ -105,7 +113,9 @@ class RunConfig(Settings):
                 raise ValueError(f"{name} needs '{section}'")
         kind, imagines = self.learner.kind, self.learner_class.uses_model
         if not is_import_path(kind) and kind not in algorithm.learners:
-            raise ValueError(f"{name} takes learner.kind {' or '.join(algorithm.learners)}, not {kind}")
+            raise ValueError(
+                f"{name} takes learner.kind {' or '.join(algorithm.learners)}, not {kind}"
+            )
         if imagines != LEARNERS[algorithm.learners[0]].uses_model:
             raise ValueError(f"{name} takes a learner whose uses_model is {not imagines}")
         if imagines and self.replay.n_step != 1:
@@ -128,6 +138,8 @@ class RunConfig(Settings):
             raise ValueError(f"replay.capacity must be at least {spare} with these settings")
         if self.model and self.warmup < (least := _FEWEST_ROWS_TO_FIT * self.env.action_repeat):
             raise ValueError(f"warmup must be at least {least}, to give the first fit some data")
+        if self.video_every and self.env.single_instance:
+            raise ValueError("video_every needs a second instance; use 'mbrl eval --video'")
         if self.sync_with and not self.sync:
             raise ValueError("sync_with needs sync, the place to copy to")
         return self

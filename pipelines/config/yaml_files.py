@@ -69,7 +69,9 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
     for key, _ in mapping.value:
         if isinstance(key, yaml.ScalarNode):
             if key.value in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key '{key.value}'")
+                raise yaml.YAMLError(
+                    f"line {key.start_mark.line + 1} repeats the key '{key.value}'"
+                )
             seen.add(key.value)
 
 

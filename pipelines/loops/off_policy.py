@@ -1,7 +1,6 @@
 """The one loop behind every off-policy algorithm: collect, fit, imagine, update."""
 
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -33,7 +32,11 @@ class OffPolicyLoop:
     """Training as a sequence of `advance` calls, between which its state can be saved."""
 
     def __init__(
-        self, config: RunConfig, factory: Factory | None, compiler: Compiler, background: bool = False
+        self,
+        config: RunConfig,
+        factory: Factory | None,
+        compiler: Compiler,
+        background: bool = False,
     ) -> None:
         self.config = config
         self.streams, self.clock = Streams(config.seed), PhaseClock()
@@ -141,13 +144,13 @@ class OffPolicyLoop:
     def can_evaluate(self) -> bool:
         return self.collector.between_episodes or not self.config.env.single_instance
 
-    def evaluate(self, after_step: Callable[[], None] = lambda: None) -> dict[str, float]:
+    def evaluate(self) -> dict[str, float]:
         """Its seeds depend on the step alone, so evaluating more often changes nothing else."""
         config = self.config
         seeds = derive_seeds(config.seed, "evaluation", config.eval_episodes, self.env_steps)
         with self.clock("evaluate"):
             returns, lengths = play_episodes(
-                self.eval_env, self.policy.act, seeds, config.eval_max_steps, after_step
+                self.eval_env, self.policy.act, seeds, config.eval_max_steps
             )
         if config.env.single_instance:
             self.collector.restart()

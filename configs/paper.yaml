@@ -1,0 +1,265 @@
+# Published settings. Each algorithm's page under docs/algorithms/ names the source and what differs.
+# Layers that match a run apply from the top down. Entropy targets are per action dimension.
+
+- settings:
+    steps: 300000
+    warmup: 5000
+    eval_every: 5000
+    eval_episodes: 10
+    checkpoint_every: 25000
+
+- algorithms: [sac, ddpg]
+  settings:
+    steps: 1000000
+
+- algorithms: [ddpg]
+  settings:
+    warmup: 25000
+    replay.batch_size: 64
+    learner:
+      actor.hidden: [400, 300]
+      critic.hidden: [400, 300]
+      actor_rate: 1e-4
+      critic_rate: 1e-3
+      target_rate: 0.001
+      exploration: ou
+      noise_scale: 0.2
+
+# The ensemble of MBPO (jannerm/mbpo), which the methods after it kept.
+- algorithms: [mbpo, macura, mbsac, steve, ddppo]
+  settings:
+    model:
+      standardise_targets: false
+      fit: {kind: holdout, elites: 5, weight_decay: [2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4]}
+
+- algorithms: [mbpo, mbsac, steve, ddppo]
+  tasks: [Pendulum-v*]
+  settings:
+    steps: 30000
+    warmup: 1000
+    eval_every: 1000
+    replay: {capacity: 100000, batch_size: 128}
+    learner:
+      actor.hidden: [128, 128]
+      critic.hidden: [128, 128]
+      actor_rate: 1e-3
+      critic_rate: 1e-3
+      temperature: {initial: 0.2, learning_rate: 0}
+    model: {members: 5, hidden: [100, 100, 100, 100], fit_every: 100, fit: {elites: 3, batch_size: 64}}
+
+# MBPO. Its schedules count from the end of the warm-up, and ours from the first step.
+- algorithms: [mbpo]
+  settings:
+    replay.updates_per_step: 20
+    rollouts: {}
+
+- algorithms: [mbpo]
+  tasks: [InvertedPendulum-v*, InvertedDoublePendulum-v*]
+  settings:
+    steps: 20000
+    warmup: 500
+    eval_every: 250
+    rollouts.keep: 1
+
+- algorithms: [mbpo]
+  tasks: [InvertedPendulum-v*]
+  settings:
+    replay.updates_per_step: 10
+    learner.temperature.entropy_per_action: -0.05
+
+- algorithms: [mbpo]
+  tasks: [InvertedDoublePendulum-v*]
+  settings:
+    learner.temperature.entropy_per_action: -0.5
+
+- algorithms: [mbpo]
+  tasks: [Hopper-v*]
+  settings:
+    steps: 125000
+    rollouts.length: [[25000, 1], [155000, 15]]
+    learner.temperature.entropy_per_action: -0.333333
+
+- algorithms: [mbpo]
+  tasks: [Walker2d-v*, HalfCheetah-v*, Ant-v*]
+  settings:
+    learner.temperature.entropy_per_action: -0.5
+
+- algorithms: [mbpo]
+  tasks: [HalfCheetah-v*]
+  settings:
+    steps: 400000
+    replay.updates_per_step: 40
+
+- algorithms: [mbpo]
+  tasks: [Ant-v*]
+  settings:
+    rollouts.length: [[25000, 1], [105000, 25]]
+
+- algorithms: [mbpo]
+  tasks: [Humanoid-v*]
+  settings:
+    steps: 250000
+    model: {hidden: [400, 400, 400, 400], fit_every: 1000}
+    rollouts: {every: 1000, keep: 5, length: [[25000, 1], [305000, 25]]}
+    learner.temperature.entropy_per_action: -0.117647
+
+- algorithms: [mbpo]
+  tasks: [Pendulum-v*]
+  settings:
+    replay.updates_per_step: 0.1
+    rollouts: {every: 100, starts: 10000}
+
+# MBSAC and STEVE-SAC (opendilab/DI-engine). Updates per step are ⌊U / H⌋.
+- algorithms: [mbsac, steve]
+  settings:
+    warmup: 10000
+    steps: 100000
+    replay.updates_per_step: [[29999, 20], [30000, 10], [39999, 10], [40000, 6]]
+    learner:
+      horizon: [[20000, 1], [40000, 3]]
+      temperature: {initial: 0.2, learning_rate: 0}
+      actor_clipping.norm: 100
+      critic_clipping.norm: 100
+    model: {sample: none, fit: {share: 0.1, bootstrap: false}}
+
+- algorithms: [mbsac, steve]
+  tasks: [Hopper-v*]
+  settings:
+    replay.batch_size: 256
+
+- algorithms: [mbsac, steve]
+  tasks: [HalfCheetah-v*]
+  settings:
+    replay.updates_per_step: [[29999, 40], [30000, 20], [39999, 20], [40000, 13]]
+
+- algorithms: [mbsac, steve]
+  tasks: [Walker2d-v*]
+  settings:
+    steps: 300000
+    replay:
+      batch_size: 512
+      updates_per_step: [[64999, 2.5], [65000, 1.25], [99999, 1.25], [100000, 0.75]]
+    learner.horizon: [[30000, 1], [100000, 3]]
+    model.fit.batch_size: 512
+
+# DDPPO (paperddppo/ddppo), and DI-engine's for Pendulum.
+- algorithms: [ddppo]
+  settings:
+    replay.updates_per_step: 5
+    learner:
+      horizon: 3
+      start: state
+      trace_decay: 1
+      train_on: first_step
+      actor_value: online_min
+      temperature: {initial: 0.2, learning_rate: 0}
+      actor_clipping.value: 5
+      critic_clipping.value: 100
+    model:
+      fit.bootstrap: false
+      gradient: {weight: 1.428571, standardise_distances: false}
+
+- algorithms: [ddppo]
+  tasks: [Ant-v*]
+  settings:
+    steps: 150000
+    replay.updates_per_step: 10
+    learner.temperature: {initial: 1, learning_rate: 3e-4}
+    model.gradient.weight: 0.0142857
+
+- algorithms: [mbsac, steve, ddppo]
+  tasks: [Pendulum-v*]
+  settings:
+    steps: 30000
+    warmup: 1000
+    replay.updates_per_step: 0.1
+    learner.horizon: 3
+
+- algorithms: [ddppo]
+  tasks: [Pendulum-v*]
+  settings:
+    learner:
+      start: transition
+      trace_decay: 0.8
+      train_on: every_step
+      actor_value: target_min
+      actor_clipping: {value: null, norm: 100}
+      critic_clipping: {value: null, norm: 100}
+    model: {sample: none, gradient: {neighbours: 3, pool: 1000, batch_size: 64}}
+
+# MACURA (Data-Science-in-Mechanical-Engineering/macura).
+- algorithms: [macura]
+  settings:
+    replay.updates_per_step: 20
+    learner: {actor.hidden: [1024, 1024], critic.hidden: [1024, 1024], exploration: pink}
+    model.fit.elites: null
+    rollouts: {length: 10, trust: {}}
+
+- algorithms: [macura]
+  tasks: [Hopper-v*]
+  settings:
+    replay: {updates_per_step: 30, batch_size: 256}
+    learner: {actor_rate: 3e-4, critic_rate: 3e-4, temperature.entropy_per_action: 0}
+    rollouts.trust: {factor: 30, quantile: 0.9}
+
+- algorithms: [macura]
+  tasks: [Walker2d-v*]
+  settings:
+    replay: {updates_per_step: 30, batch_size: 512}
+    learner: {actor_rate: 7e-5, critic_rate: 7e-5, temperature.entropy_per_action: -0.166667}
+    rollouts.trust: {factor: 0.3, quantile: 0.95}
+    model.hidden: [400, 400, 400, 400]
+
+- algorithms: [macura]
+  tasks: [HalfCheetah-v*]
+  settings:
+    replay: {updates_per_step: 10, batch_size: 256}
+    learner: {actor_rate: 3e-4, critic_rate: 3e-4, temperature.entropy_per_action: -0.666667}
+    rollouts.trust: {factor: 2, quantile: 0.95}
+    rollouts.starts: 50000
+
+- algorithms: [macura]
+  tasks: [Ant-v*]
+  settings:
+    replay: {updates_per_step: 20, batch_size: 512}
+    learner: {actor_rate: 1e-4, critic_rate: 1e-4, temperature.entropy_per_action: -0.125}
+    rollouts.trust: {factor: 5, quantile: 0.95}
+
+- algorithms: [macura]
+  tasks: [Humanoid-v*]
+  settings:
+    replay: {updates_per_step: 20, batch_size: 512}
+    learner: {actor_rate: 1e-4, critic_rate: 1e-4, temperature.entropy_per_action: -0.588235}
+    rollouts.trust: {factor: 5, quantile: 0.95}
+    model.hidden: [400, 400, 400, 400]
+    learner.actor.hidden: [2048, 2048]
+    learner.critic.hidden: [2048, 2048]
+
+# DHMBPO (4kubo/erl_lib): one configuration for every task.
+- algorithms: [dhmbpo]
+  settings:
+    learner:
+      discount: 0.995
+      actor: {hidden: [256, 256, 256], activation: silu}
+      critic: {hidden: [256, 256, 256], activation: silu, layer_norm: true, head_scale: 0}
+      critics: 5
+      temperature.initial: 0.1
+      normalise_observations: true
+      bound_values: true
+      horizon: 5
+      start: state
+      trace_decay: 1
+      train_on: first_step
+      actor_value: online_mean
+    model:
+      members: 8
+      hidden: [256, 256, 256]
+      noise: constant
+      sample: state
+      fit_every: 1000
+      fit:
+        kind: holdout
+        batch_size: 2048
+        weight_decay: [2.5e-4, 5e-4, 7.5e-4, 1e-3]
+        decoupled_decay: true
+    rollouts: {every: 20, starts: 256, length: 20, keep: 10, real_ratio: 0}

@@ -1,0 +1,1 @@
+"""The `mbrl` command: thin layers over the functions of `pipelines`."""

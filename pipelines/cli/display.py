@@ -1,0 +1,145 @@
+"""What the commands show: progress on a terminal, plain lines in a pipe, and tables."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Table
+
+from pipelines.config.algorithms import ALGORITHMS
+from pipelines.config.presets import published_tasks
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from pipelines import Report, Run
+
+log = logging.getLogger("mbrl")
+
+
+@contextmanager
+def notices_after_checks() -> Iterator[None]:
+    """Hold notices back until the input has passed, so that a refusal stands alone."""
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        held.append(record)
+        return False
+
+    log.addFilter(hold)
+    try:
+        yield
+    finally:
+        log.removeFilter(hold)
+    for record in held:
+        log.handle(record)
+
+
+class _Bar(Progress):
+    """Reads the run's step count whenever it redraws, so that the loop need not report it."""
+
+    _run: "Run | None" = None
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed:,}/{task.total:,}  return {task.fields[score]}"),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            refresh_per_second=2,
+            transient=True,
+        )
+        name, total = run.config.algorithm, run.config.steps
+        self.task = self.add_task(name, total=total, completed=run.env_steps, score="–")
+        self._run = run
+
+    def get_renderables(self) -> "Iterable[RenderableType]":
+        if self._run:
+            self.update(self.task, completed=self._run.env_steps)
+        return super().get_renderables()
+
+
+def follow(run: "Run") -> None:
+    """Train to the end, with a line for each epoch and, on a terminal, a progress bar."""
+    log.info("Run folder: %s", run.path)
+    bar = _Bar(run) if sys.stdout.isatty() else None
+    last = None
+    with run, bar or nullcontext():
+        for last in run:
+            print(_epoch_line(run, last), flush=True)
+            if bar:
+                bar.update(bar.task, score=f"{last.metrics['eval/return']:,.0f}")
+    if last is None:
+        log.info("The run had finished already. Extend it with --steps.")
+    else:
+        phases = {
+            k.removeprefix("time/"): v for k, v in last.metrics.items() if k.startswith("time/")
+        }
+        log.info(
+            "Time: %s", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in phases.items())
+        )
+
+
+def _epoch_line(run: "Run", report: "Report") -> str:
+    total = f"{run.config.steps:,}"
+    return (
+        f"{run.config.algorithm}  step {report.env_steps:>{len(total)},}/{total}  "
+        f"return {report.metrics['eval/return']:>9,.1f}  {report.wall_s:>6,.0f} s"
+    )
+
+
+def show_evaluation(result: dict[str, Any]) -> None:
+    for number, (score, length) in enumerate(
+        zip(result["returns"], result["lengths"], strict=True)
+    ):
+        print(f"episode {number + 1}: return {score:,.1f} in {length:,} steps")
+    print(f"mean return: {result['mean_return']:,.1f}")
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    def number(value: Any) -> str:
+        return f"{value:,.0f}" if isinstance(value, int | float) else "–"
+
+    table = _table("Task", "Algorithm")
+    for heading in ("Steps", "Seeds", "Mean", "IQM", "95% interval", "Seconds"):
+        table.add_column(heading, justify="right")
+    notes = []
+    for group in result["groups"]:
+        interval = " to ".join(map(number, group["ci"] or [None])) + " (rough)" * group["ci_rough"]
+        figures = [number(group[key]) for key in ("steps", "seeds", "mean", "iqm")]
+        table.add_row(group["task"], group["label"], *figures, interval, number(group["wall_s"]))
+        notes += [
+            f"Not counted: {run['path']} ({run['status']}, at step {run['env_steps']:,})."
+            for run in group["unfinished"]
+        ]
+    _console().print(table)
+    print("Final evaluation returns. An interval needs 3 seeds, and is rough below 10.")
+    print(*notes, *(f"Wrote {plot}" for plot in result["plots"]), sep="\n")
+
+
+def show_algorithms() -> None:
+    table = _table("Algorithm", "What it is", "Tasks with --preset paper")
+    for name, algorithm in ALGORITHMS.items():
+        tasks = [task.removesuffix("-v*") for task in published_tasks(name) or ["any"]]
+        table.add_row(name, algorithm.summary, ", ".join(tasks))
+    _console().print(table)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def _console() -> Console:
+    """Names are the user's text, so nothing in them is markup. A pipe gets whole lines."""
+    return Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 400
+    )

@@ -1,0 +1,132 @@
+"""Handing a run over to other tools: its policy as ONNX, its real steps as a transitions file."""
+
+import contextlib
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl import storage
+from mbrl.data.replay import Replay
+from mbrl.errors import InputError, RunError
+from mbrl.imports import import_extra
+from mbrl.policy import Policy
+from pipelines.config.resolving import read_config
+from pipelines.runs.checkpoints import Checkpoints
+from pipelines.runs.folder import RunFolder
+from pipelines.runs.using import load_policy
+
+PathLike = str | os.PathLike[str]
+
+
+def export(
+    path: PathLike,
+    *,
+    onnx: PathLike | None = None,
+    data: PathLike | None = None,
+    best: bool = False,
+) -> None:
+    """Write a run's policy (or its `best`) to `onnx`, and its replay buffer to `data`."""
+    if onnx is None and data is None:
+        raise InputError("say what to export: --onnx FILE, --data FILE or both")
+    if data is not None and Path(data).suffix.lower() not in (".npz", ".csv"):
+        raise InputError(f"{data}: a transitions file's name must end in .npz or .csv")
+    folder, policy = RunFolder.existing(path), load_policy(path, best=best)
+    makers: dict[Path, Callable[[], bytes]] = {}
+    if onnx is not None:
+        makers[Path(onnx)] = lambda: _onnx_bytes(policy)
+    if data is not None:
+        encode = _csv_bytes if Path(data).suffix.lower() == ".csv" else _npz_bytes
+        makers[Path(data)] = lambda: encode(_transitions(folder, policy))
+    for file, content in [(file, make()) for file, make in makers.items()]:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            storage.write_atomically(file, content)
+        except OSError as error:
+            raise InputError(f"cannot write {file}: {error.strerror}") from error
+
+
+class _Deployed(nn.Module):
+    """Flat observations [B, S] to actions [B, ...] in the environment's range and shape."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.actor, self.space = policy.actor, policy.adapter.action_space
+        self.centre = torch.tensor(policy.adapter.action_centre, dtype=torch.float32)
+        self.reach = torch.tensor(policy.adapter.action_reach, dtype=torch.float32)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        action: Tensor = self.centre + self.reach * self.actor(observation)
+        if not np.issubdtype(self.space.dtype, np.floating):
+            action = action.round()
+        return action.reshape(-1, *self.space.shape)
+
+
+def _onnx_bytes(policy: Policy) -> bytes:
+    import_extra("onnxscript", "onnx")
+    runtime = import_extra("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    deployed, scales = _Deployed(policy).eval(), policy.actor.normaliser
+    noise = np.random.default_rng(0).standard_normal((7, policy.adapter.obs_size), dtype=np.float32)
+    examples = scales.undo(torch.from_numpy(noise))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we do not use
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program = torch.onnx.export(
+            deployed,
+            (examples[:3],),
+            input_names=["observation"],
+            output_names=["action"],
+            dynamic_shapes=({0: "batch"},),
+        )
+    assert program is not None
+    content: bytes = program.model_proto.SerializeToString()
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (actions,) = session.run(None, {"observation": examples.numpy()})
+    tolerance = 1e-3 * policy.adapter.action_reach.max()
+    if not np.allclose(actions, deployed(examples).detach(), atol=tolerance):
+        raise RunError("the ONNX model's actions differ from the policy's")
+    return content
+
+
+def _transitions(folder: RunFolder, policy: Policy) -> dict[str, np.ndarray]:
+    """Each environment's steps in order, one environment after another."""
+    adapter = policy.adapter
+    state, rows = Checkpoints(folder.checkpoints).load()
+    with storage.reading(folder.path):
+        copies = int(read_config(folder.config)["env"]["copies"])
+        replay = Replay(adapter.obs_size, adapter.action_size, max(len(rows), 1), copies)
+        replay.load_state_dict(state["loop"]["replay"] | {"rows": rows})
+    replay.cut_episodes()
+    numbers = np.arange(replay.first, replay.total)
+    steps = replay[numbers[np.argsort(numbers % copies, kind="stable")]]
+    return {
+        "observations": steps.obs,
+        "actions": adapter.to_env(steps.action).reshape(len(numbers), adapter.action_size),
+        "rewards": steps.reward,
+        "next_observations": steps.next_obs,
+        "terminations": steps.terminated,
+        "truncations": steps.truncated,
+    }
+
+
+def _npz_bytes(arrays: dict[str, np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def _csv_bytes(arrays: dict[str, np.ndarray]) -> bytes:
+    stems = "obs", "action", "reward", "next_obs", "terminated", "truncated"
+    header = []
+    for stem, values in zip(stems, arrays.values(), strict=True):
+        header += [f"{stem}_{i}" for i in range(values.shape[1])] if values.ndim > 1 else [stem]
+    buffer = io.BytesIO()
+    table = np.column_stack(list(arrays.values()))
+    np.savetxt(buffer, table, fmt="%.9g", delimiter=",", header=",".join(header), comments="")
+    return buffer.getvalue()

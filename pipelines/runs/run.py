@@ -1,0 +1,294 @@
+"""A run: a loop, advanced one epoch at a time, and the folder that records it."""
+
+import copy
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from mbrl.compiler import Compiler
+from mbrl.envs.evaluation import play_episodes
+from mbrl.envs.making import Factory
+from mbrl.errors import InputError, RunError, describe
+from mbrl.policy import Policy
+from mbrl.settings import falls_due
+from mbrl.storage import reading
+from pipelines.config.schema import RunConfig
+from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.runs import hardware, signals, sinks, sync, video
+from pipelines.runs.checkpoints import Checkpoints
+from pipelines.runs.folder import Record, RunFolder
+from world_models import WorldModel
+
+log = logging.getLogger("mbrl")
+
+
+@dataclass(frozen=True)
+class Report:
+    """One epoch. `metrics` is the record that went to `metrics.jsonl`."""
+
+    epoch: int
+    env_steps: int
+    wall_s: float
+    metrics: Mapping[str, float]
+
+
+class Run:
+    """Made by `build` or `resume`. Iterate over it to train; leave its `with` block to stop."""
+
+    def __init__(
+        self, config: RunConfig, folder: RunFolder, factory: Factory | None, must_compile: bool
+    ) -> None:
+        """Checks and builds everything, and writes nothing."""
+        self.config, self._folder, self._factory = config, folder, factory
+        sinks.check_installed(config)
+        if config.video_every:
+            video.prepare()
+        self._push = sync.make_push(config, folder)
+        self._compiler = Compiler(config.compile == "on", config.device, must_compile)
+        self._background = hardware.fits_in_background(config)
+        hardware.keep_freed_memory()
+        self._loop = OffPolicyLoop(config, factory, self._compiler, self._background)
+        self._resources = ExitStack()
+        self._resources.callback(self._loop.close)
+        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._mirror: sync.Mirror | None = None
+        self._info: dict[str, Any] = {}
+        self._epoch = self._evaluated_at = self._saved_at = 0
+        self._best_return = -np.inf
+        self._best_policy = Policy(copy.deepcopy(self.policy.actor), self.policy.adapter)
+        self._wall_s, self._working_since = 0.0, time.monotonic()
+        self._recording = True
+        self._open = False
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def env_steps(self) -> int:
+        return self._loop.env_steps
+
+    @property
+    def policy(self) -> Policy:
+        """Live: it changes as the run goes on."""
+        return self._loop.policy
+
+    @property
+    def model(self) -> WorldModel | None:
+        """Live, like `policy`. None for a model-free algorithm."""
+        return self._loop.model
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Report:
+        if not self._open:
+            raise StopIteration
+        with self._working():
+            record = self._train_one_epoch()
+        if record is None:
+            raise StopIteration
+        return Report(self._epoch, self.env_steps, record["wall_s"], MappingProxyType(record))
+
+    def close(self) -> None:
+        """Save an unfinished run, so that it can be resumed, and release everything."""
+        if self._open:
+            with self._working():
+                self._end("finished" if self._finished else "interrupted")
+
+    def _start(
+        self, info: dict[str, Any], began: float, saved: tuple[dict[str, Any], np.ndarray] | None
+    ) -> None:
+        """Take over the locked folder: as a new run, or from a checkpoint's state and rows."""
+        self._resources.callback(self._folder.unlock)
+        try:
+            records = self._folder.read_records()
+            if saved:
+                self._restore(*saved)
+            else:
+                self._loop.collector.restart()
+        except BaseException:
+            self._resources.close()
+            raise
+        self._info = info | self._info | hardware.describe_machine(self.config.device)
+        self._wall_s += time.monotonic() - began
+        self._open = True
+        with self._working():
+            self._folder.write_config(self.config.model_dump(mode="json"))
+            self._write_info("running")
+            self._folder.write_records([r for r in records if r["env_steps"] <= self._evaluated_at])
+            self._save()
+            if self._push:
+                self._mirror = sync.Mirror(self._push, self.config.sync_timeout)
+                self._resources.callback(self._mirror.close)
+                self._mirror.request()
+            logged_until = records[-1]["env_steps"] if records else 0
+            self._sinks = sinks.Sinks(
+                self.config, self.path, info["id"], self.env_steps, logged_until
+            )
+            self._resources.callback(self._sinks.close)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Time spent here counts as the run's, and an error here ends the run."""
+        self._working_since = time.monotonic()
+        threads = (self.config.threads or 1) - self._background
+        with signals.deferred(), hardware.computing(threads):
+            try:
+                yield
+            except BaseException as error:
+                if self._open:
+                    self._abandon(error)
+                if isinstance(error, OSError):
+                    raise RunError(f"cannot write to {self.path}: {error}") from error
+                raise
+            finally:
+                self._wall_s = self._elapsed()
+
+    def _elapsed(self) -> float:
+        return self._wall_s + time.monotonic() - self._working_since
+
+    @property
+    def _finished(self) -> bool:
+        return self.env_steps >= self.config.steps and self._evaluated_at == self.env_steps
+
+    def _train_one_epoch(self) -> Record | None:
+        config, loop, record = self.config, self._loop, None
+        while record is None and not self._finished:
+            if signals.pending():
+                self._end("interrupted")
+                log.warning(
+                    "Saved at step %d. Continue with: mbrl resume %s", self.env_steps, self.path
+                )
+                signals.stop()
+            if self.env_steps < config.steps:
+                loop.advance()
+            due = falls_due(config.eval_every, self._evaluated_at, self.env_steps)
+            if self.env_steps >= config.steps or (due and loop.can_evaluate):
+                record = self._evaluate()
+            if falls_due(config.checkpoint_every, self._saved_at, self.env_steps):
+                self._save()
+        if self._finished:
+            self._end("finished")
+        return record
+
+    def _evaluate(self) -> Record:
+        scores, clip = self._loop.evaluate(), self._record_video()
+        self._epoch, self._evaluated_at = self._epoch + 1, self.env_steps
+        position = {"epoch": self._epoch, "env_steps": self.env_steps}
+        record = (
+            position | {"wall_s": round(self._elapsed(), 3)} | scores | self._loop.take_metrics()
+        )
+        with self._loop.clock("log"):
+            if scores["eval/return"] > self._best_return:
+                self._best_return = scores["eval/return"]
+                self._best_policy.actor.load_state_dict(self.policy.actor.state_dict())
+            self._folder.append_record(record)
+            self._sinks.write(record, clip)
+        if self._mirror:
+            self._mirror.request()
+        return record
+
+    def _record_video(self) -> Path | None:
+        config, file = self.config, self.path / "videos" / f"step-{self.env_steps:012}.mp4"
+        every = config.video_every
+        if not (every and self._recording and falls_due(every, self._evaluated_at, self.env_steps)):
+            return None
+        try:
+            with (
+                self._loop.clock("video"),
+                video.recording(config.env, self._factory, file) as (env, add),
+            ):
+                play_episodes(env, self.policy.act, [config.seed], config.eval_max_steps, add)
+        except Exception as error:
+            log.warning("Videos are now off (%s).", describe(error))
+            self._recording = False
+        return file if self._recording else None
+
+    def _save(self) -> None:
+        loop = self._loop
+        if loop.trainer:
+            with loop.clock("model"):
+                loop.trainer.wait()
+        with loop.clock("checkpoint"):
+            state = {
+                "loop": loop.state_dict(replay_rows=False),
+                "spaces": self.policy.adapter.to_json(),
+                "epoch": self._epoch,
+                "evaluated_at": self._evaluated_at,
+                "wall_s": self._elapsed(),
+                "best_return": float(self._best_return),
+                "best_policy": self._best_policy.actor.state_dict(),
+            }
+            self._checkpoints.save(self.env_steps, state, loop.replay, self.config.keep_checkpoints)
+            self._saved_at = self.env_steps
+            self.policy.save(self._folder.policy)
+            if self._epoch:
+                self._best_policy.save(self._folder.best_policy)
+            if loop.trainer and loop.trainer.fitted:
+                loop.trainer.model.save(self._folder.model)
+            self._write_info("running")
+        if self._mirror:
+            self._mirror.request()
+
+    def _restore(self, state: dict[str, Any], rows: np.ndarray) -> None:
+        with reading(self._folder.checkpoints):
+            if state["spaces"] != self.policy.adapter.to_json():
+                raise InputError(
+                    f"{self.config.env.id} has other spaces than this run was made with"
+                )
+            state["loop"]["replay"]["rows"] = rows
+            exact = self._loop.load_state_dict(state["loop"])
+            self._epoch, self._evaluated_at = state["epoch"], state["evaluated_at"]
+            self._wall_s, self._best_return = state["wall_s"], state["best_return"]
+            self._best_policy.actor.load_state_dict(state["best_policy"])
+        if (
+            self.env_steps
+            > self.config.steps + self.config.env.action_repeat * self.config.env.copies - 1
+        ):
+            raise InputError(
+                f"steps is the new total, and the run has made {self.env_steps} already"
+            )
+        log.info("Resuming at step %d.", self.env_steps)
+        if not exact:
+            self._info["exact"] = False
+            log.warning(
+                "The environment cannot be restored, so its episode restarts and this resume is "
+                "not exact. Give it state_dict and load_state_dict methods to change that."
+            )
+
+    def _write_info(self, status: str, error: str | None = None) -> None:
+        compiling = {"mode": self.config.compile, "left_eager": sorted(self._compiler.left_eager)}
+        progress = {"status": status, "error": error, "env_steps": self.env_steps}
+        self._folder.write_info(self._info | progress | {"compile": compiling})
+
+    def _end(self, status: str) -> None:
+        if self._saved_at != self.env_steps:
+            self._save()
+        self._write_info(status)
+        self._open = False
+        self._resources.close()
+
+    def _abandon(self, error: BaseException) -> None:
+        """The live state may be half updated, so the last checkpoint stays the newest."""
+        self._open = False
+        with suppress(OSError):
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            self._write_info(status, describe(error))
+        try:
+            self._resources.close()
+        except RunError as later:
+            log.warning("Also, %s.", later)

@@ -1,0 +1,112 @@
+"""Optional copies of the log: Weights & Biases and TensorBoard. Their failures only warn."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from mbrl.errors import describe
+from mbrl.imports import import_extra
+from pipelines.config.schema import RunConfig
+from pipelines.runs.folder import Record
+
+log = logging.getLogger("mbrl")
+
+
+class Sink(Protocol):
+    def write(self, record: Record, video: Path | None) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class WandbSink:
+    def __init__(self, config: RunConfig, folder: Path, run_id: str, logged_until: int) -> None:
+        import wandb
+
+        # W&B cannot take back what it was sent, so steps that a resume repeats are not sent again.
+        self._logged_until = logged_until
+        self._video = wandb.Video
+        self._run = wandb.init(
+            mode="online" if config.wandb == "online" else "offline",
+            project=os.environ.get("WANDB_PROJECT", "mbrl-kit"),
+            group=f"{config.algorithm}/{config.env.id}",
+            name=folder.name,
+            id=run_id,
+            resume="allow" if config.wandb == "online" else None,
+            reinit="create_new",
+            dir=folder,
+            config=config.model_dump(mode="json"),
+            allow_val_change=True,
+            settings=wandb.Settings(console="off", silent=True, finish_timeout=120),
+        )
+        self._run.define_metric("*", step_metric="env_steps")
+
+    def write(self, record: Record, video: Path | None) -> None:
+        if record["env_steps"] > self._logged_until:
+            clip = {"eval/video": self._video(str(video), format="mp4")} if video else {}
+            self._run.log(record | clip)
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+class TensorBoardSink:
+    def __init__(self, folder: Path, env_steps: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # Readers drop the events from `purge_step` on that an earlier process wrote.
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=env_steps + 1)
+
+    def write(self, record: Record, video: Path | None) -> None:
+        for name, value in record.items():
+            if name != "env_steps":
+                self._writer.add_scalar(name, value, record["env_steps"])
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def check_installed(config: RunConfig) -> None:
+    if config.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+
+
+class Sinks:
+    """The sinks that a config asks for. One that fails is dropped, with one warning."""
+
+    def __init__(
+        self, config: RunConfig, folder: Path, run_id: str, env_steps: int, logged_until: int
+    ) -> None:
+        self._open: dict[str, Sink] = {}
+        if config.wandb != "off":
+            self._start(
+                "Weights & Biases", partial(WandbSink, config, folder, run_id, logged_until)
+            )
+        if config.tensorboard:
+            self._start("TensorBoard", partial(TensorBoardSink, folder, env_steps))
+
+    def write(self, record: Record, video: Path | None) -> None:
+        for name, sink in list(self._open.items()):
+            if not _attempt(name, partial(sink.write, record, video)):
+                _attempt(None, self._open.pop(name).close)
+
+    def close(self) -> None:
+        while self._open:
+            name, sink = self._open.popitem()
+            _attempt(name, sink.close)
+
+    def _start(self, name: str, make: Callable[[], Sink]) -> None:
+        _attempt(name, lambda: self._open.update({name: make()}))
+
+
+def _attempt(name: str | None, action: Callable[[], None]) -> bool:
+    try:
+        action()
+    except Exception as error:
+        if name:
+            log.warning("%s logging failed and is now off (%s).", name, describe(error))
+        return False
+    return True

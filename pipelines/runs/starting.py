@@ -1,0 +1,186 @@
+"""Starting a run, anew or from a checkpoint."""
+
+import logging
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mbrl import storage
+from mbrl.compiler import Compiler
+from mbrl.envs.making import Factory
+from mbrl.errors import InputError, unknown
+from mbrl.imports import is_import_path
+from pipelines.config import presets, resolving, yaml_files
+from pipelines.config.schema import RunConfig
+from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.runs import hardware, sync
+from pipelines.runs.folder import RunFolder
+from pipelines.runs.remote import Remote
+from pipelines.runs.run import Run
+
+log = logging.getLogger("mbrl")
+
+PathLike = str | os.PathLike[str]
+
+_FLAGS = (
+    "preset", "steps", "seed", "warmup", "eval_every", "eval_episodes", "checkpoint_every",
+    "device", "threads", "compile", "wandb", "tensorboard", "sync", "sync_with",
+)  # fmt: skip
+
+
+def build(
+    algorithm: str,
+    env: str | Factory,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    _began: float | None = None,
+    **flags: Any,
+) -> Run:
+    """A new run of `algorithm` on a Gymnasium id, or on the environments that a factory makes.
+
+    `config` is a YAML file, `settings` has dotted keys, and `flags` are those of `mbrl train`:
+    `preset`, `steps`, `seed`, `warmup`, `eval_every` and so on. Later ones win, in that order.
+    """
+    began = _began or time.monotonic()
+    asked = _resolve(algorithm, env, config, settings, flags)
+    name = f"{algorithm}-{asked.env.id.rpartition(':')[2]}-seed{asked.seed}"
+    folder = RunFolder.unique(name) if out is None else RunFolder(out)
+    folder.check_free()
+    run = Run(hardware.settle(asked), folder, _factory(env), asked.compile == "on")
+    try:
+        folder.lock()
+        folder.check_free()  # again: another process may have been quicker
+    except InputError:
+        folder.unlock()
+        run._resources.close()
+        raise
+    run._start({"id": uuid.uuid4().hex[:16], "exact": True}, began, saved=None)
+    return run
+
+
+def dry_run(
+    algorithm: str,
+    env: str | Factory,
+    *,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> str:
+    """The config that `build` would store, as YAML, after the same checks. Writes nothing."""
+    resolved = hardware.settle(_resolve(algorithm, env, config, settings, flags))
+    sync.make_push(resolved, RunFolder.unique("unused"))
+    OffPolicyLoop(resolved, _factory(env), Compiler()).close()
+    return yaml_files.dump(resolved.model_dump(mode="json"))
+
+
+def resume(
+    path: PathLike,
+    env: Factory | None = None,
+    *,
+    steps: int | None = None,
+    out: PathLike | None = None,
+    _began: float | None = None,
+) -> Run:
+    """Continue the run in a folder or at a sync URL from its newest whole checkpoint.
+
+    `env` is the factory, for a run built from one that cannot be imported. `steps` is a new total.
+    A run at a URL is first downloaded to `out`, and goes on syncing to that URL.
+    """
+    began = _began or time.monotonic()
+    changes: dict[str, Any] = {} if steps is None else {"steps": steps}
+    if "://" not in str(path):
+        if out is not None:
+            raise InputError("--out is for resuming from a URL; a folder is resumed in place")
+        return _resume(RunFolder.existing(path), env, changes, began)
+
+    remote = Remote(str(path))
+    name = remote.url.rstrip("/").rpartition("/")[2]
+    folder = RunFolder.unique(name) if out is None else RunFolder(out)
+    folder.check_free()
+    contents, made_here = remote.fetch(), not folder.path.exists()
+    try:
+        with storage.reading(f"{path} into {folder.path}"):
+            folder.checkpoints.mkdir(parents=True)
+            for name, content in contents.items():
+                storage.write_atomically(folder.path / name, content)
+        return _resume(folder, env, changes | {"sync": remote.url, "sync_with": None}, began)
+    except InputError:
+        if made_here:
+            shutil.rmtree(folder.path, ignore_errors=True)
+        raise
+
+
+def _resume(folder: RunFolder, env: Factory | None, changes: dict[str, Any], began: float) -> Run:
+    folder.lock()
+    run = None
+    try:
+        info = folder.read_info()
+        config = hardware.adapt(resolving.validate(resolving.read_config(folder.config) | changes))
+        _announce(config, env)
+        run = Run(config, folder, env, must_compile=False)
+        # Killed before its first checkpoint, a run has nothing to lose by starting again.
+        untouched = not run._checkpoints.manifests() and not info.get("env_steps")
+        saved = None if untouched else run._checkpoints.load()
+    except BaseException:
+        folder.unlock()
+        if run:
+            run._resources.close()
+        raise
+    run._start({"id": uuid.uuid4().hex[:16]} | info, began, saved)
+    return run
+
+
+def _resolve(
+    algorithm: str,
+    env: str | Factory,
+    file: PathLike | None,
+    settings: Mapping[str, Any] | None,
+    flags: dict[str, Any],
+) -> RunConfig:
+    for flag in flags.keys() - _FLAGS:
+        raise InputError(unknown("keyword", flag, _FLAGS))
+    given = {
+        flag: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for flag, value in flags.items()
+        if value is not None
+    }
+    overrides = {key: value for key, value in (settings or {}).items() if key not in given} | given
+    env_id = env if isinstance(env, str) else _name_of(env)
+    config = resolving.resolve(algorithm, env_id, Path(file) if file else None, overrides)
+    if config.sync and "://" not in config.sync and not config.sync_with:
+        config = config.model_copy(
+            update={"sync": os.path.abspath(os.path.expanduser(config.sync))}
+        )
+    if config.preset == "paper" and not presets.is_published(algorithm, env_id):
+        log.warning("No source has %s settings for %s; using its general ones.", algorithm, env_id)
+    _announce(config, _factory(env))
+    return config
+
+
+def _factory(env: str | Factory) -> Factory | None:
+    return None if isinstance(env, str) else env
+
+
+def _name_of(factory: Factory) -> str:
+    if not callable(factory):
+        raise InputError("env must be an id, or a function that makes a new environment")
+    module, name = getattr(factory, "__module__", ""), getattr(factory, "__qualname__", "<factory>")
+    # Another process cannot import a script's own function; brackets mark such names.
+    return f"{module}:<{name.strip('<>')}>" if module == "__main__" else f"{module}:{name}"
+
+
+def _announce(config: RunConfig, factory: Factory | None) -> None:
+    options = config.env.model_dump(mode="json", exclude={"id"}, exclude_defaults=True)
+    log.info("%s on %s, options: %s", config.algorithm, config.env.id, options or "none")
+    paths = [path for path in config.env.foreign_code() if not (factory and path == config.env.id)]
+    paths += config.model.foreign_code() if config.model else []
+    paths += filter(is_import_path, [config.learner.kind])
+    paths += [config.sync_with] if config.sync_with else []
+    if paths:
+        log.warning("Running code from %s.", ", ".join(paths))

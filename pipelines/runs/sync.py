@@ -1,0 +1,108 @@
+"""Mirroring a run in the background, so that a slow or absent remote never holds training up."""
+
+import logging
+import shlex
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from mbrl.errors import InputError, RunError, describe
+from mbrl.imports import import_object
+from pipelines.config.schema import RunConfig
+from pipelines.runs.folder import RunFolder
+from pipelines.runs.remote import Remote, refuse_credentials
+
+log = logging.getLogger("mbrl")
+
+Push = Callable[[], object]
+
+_FINAL_RETRY_WAITS = (0.5, 2.0)
+
+
+def make_push(config: RunConfig, folder: RunFolder) -> Push | None:
+    """What one upload does. Checks the settings without contacting the remote."""
+    target, tool = config.sync, config.sync_with
+    if target is None:
+        return None
+    if tool is None:
+        if "://" not in target and Path(target).resolve() == folder.path.resolve():
+            raise InputError("sync: the target is the run folder itself")
+        remote = Remote(target)
+        return lambda: remote.push(folder, config.keep_checkpoints)
+    refuse_credentials(f"{target} {tool}")
+    if "{folder}" not in tool:
+        if ":" not in tool or " " in tool:
+            raise InputError("sync_with: give module:function, or a command that uses {folder}")
+        function = import_object(tool)
+        return lambda: function(folder.path, target)
+    try:
+        # Split first and fill in afterwards, with no shell: names stay one argument each.
+        words = shlex.split(tool)
+    except ValueError as error:
+        raise InputError(f"sync_with: {error}") from error
+    if not shutil.which(words[0]):
+        raise InputError(f"sync_with: the command '{words[0]}' was not found")
+    command = [
+        str(folder.path).join(part.replace("{target}", target) for part in word.split("{folder}"))
+        for word in words
+    ]
+    return lambda: _run_command(command, config.sync_timeout)
+
+
+def _run_command(command: list[str], timeout: float) -> None:
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+    )
+    if done.returncode:
+        raise OSError(f"{command[0]} exited with status {done.returncode}: {done.stderr.strip()}")
+
+
+class Mirror:
+    """One background thread. Requests that arrive during an upload merge into the next."""
+
+    def __init__(self, push: Push, timeout: float) -> None:
+        self._push, self._timeout = push, timeout
+        self._wanted, self._closing, self._abandoned = (threading.Event() for _ in range(3))
+        self._failure: str | None = None
+        self._thread = threading.Thread(target=self._serve, name="sync", daemon=True)
+        self._thread.start()
+
+    def request(self) -> None:
+        self._wanted.set()
+
+    def close(self) -> None:
+        """Upload the final state, or raise."""
+        self._closing.set()
+        self._wanted.set()
+        self._thread.join(self._timeout)
+        self._abandoned.set()
+        failure = f"no end after {self._timeout:g} s" if self._thread.is_alive() else self._failure
+        if failure:
+            raise RunError(
+                f"the final upload failed ({failure}); the local run is whole, "
+                "and 'mbrl resume' on it uploads again"
+            )
+
+    def _serve(self) -> None:
+        while self._wanted.wait():
+            self._wanted.clear()
+            if self._closing.is_set():
+                break
+            was_failing = self._failure
+            if not self._try_push() and not was_failing:
+                log.warning(
+                    "An upload failed (%s). Training goes on, and so do uploads.", self._failure
+                )
+        for wait in (0, *_FINAL_RETRY_WAITS):
+            if self._abandoned.wait(wait) or self._try_push():
+                return
+
+    def _try_push(self) -> bool:
+        try:
+            self._push()
+            self._failure = None
+        except Exception as error:
+            self._failure = describe(error)
+        return self._failure is None

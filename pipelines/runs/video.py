@@ -1,0 +1,70 @@
+"""Recording episodes without a screen, frame by frame, so that memory stays flat."""
+
+import ctypes.util
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mbrl.envs.adapted import Adapted
+from mbrl.envs.making import EnvSettings, Factory, make_env
+from mbrl.errors import InputError, describe
+from mbrl.imports import import_extra
+
+
+def prepare() -> None:
+    """Call before the environment's module is imported, which is when it picks its renderer."""
+    import_extra("imageio_ffmpeg", "video")
+    if sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY"} & os.environ.keys():
+        os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
+
+
+@contextmanager
+def recording(
+    settings: EnvSettings, factory: Factory | None, file: Path
+) -> Iterator[tuple[Adapted, Callable[[], None]]]:
+    """An environment that renders, and the function that adds its current frame to `file`."""
+    if file.suffix.lower() != ".mp4":
+        raise InputError(f"{file}: a video's name must end in .mp4")
+    prepare()
+    with warnings.catch_warnings(action="ignore"):  # Gymnasium's doubts about the render mode
+        try:
+            env = Adapted(make_env(settings, factory, render_mode="rgb_array"), settings)
+        except InputError:  # a factory may set the mode itself, and take no such argument
+            env = Adapted(make_env(settings, factory), settings)
+    partial = file.with_name(f".{file.name}")
+    try:
+        height, width = _first_frame_size(env)
+        rate = env.env.metadata.get("render_fps", 30) / settings.action_repeat
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch()
+        except OSError as error:
+            raise InputError(f"cannot write {file}: {error.strerror}") from error
+        writer = import_extra("imageio_ffmpeg", "video").write_frames(
+            str(partial.absolute()), (width, height), fps=rate, macro_block_size=2
+        )
+        writer.send(None)
+        try:
+            yield env, lambda: writer.send(env.env.render().tobytes())  # type: ignore[union-attr]
+        finally:
+            writer.close()
+        partial.replace(file)
+    finally:
+        env.close()
+        if partial.exists():
+            partial.unlink()
+
+
+def _first_frame_size(env: Adapted) -> tuple[int, int]:
+    try:
+        env.reset(seed=0)
+        height, width, _ = env.env.render().shape  # type: ignore[union-attr]
+    except Exception as error:
+        raise InputError(
+            f"cannot render this environment ({describe(error)}); it must support "
+            "render_mode='rgb_array', and MuJoCo without a screen needs OSMesa or EGL"
+        ) from error
+    return height, width
