@@ -20,15 +20,21 @@ class TemperatureSettings(Settings):
 
 
 class Temperature(nn.Module):
+    initial: Tensor
+    target_entropy: Tensor
+
     def __init__(self, settings: TemperatureSettings, action_size: int) -> None:
         super().__init__()
         self.settings = settings
-        self.target_entropy = settings.entropy_per_action * action_size
+        # Tensors, so that runs which differ only in these share their compiled code.
+        entropy = settings.entropy_per_action * action_size
+        self.register_buffer("target_entropy", torch.tensor(entropy), persistent=False)
+        self.register_buffer("initial", torch.tensor(settings.initial), persistent=False)
         self.log_factor = nn.ParameterList([torch.zeros(())])  # α = initial · exp(this)
         self.optimiser = Adam(self.log_factor, settings.learning_rate)
 
     def forward(self) -> Tensor:
-        alpha: Tensor = self.settings.initial * self.log_factor[0].detach().exp()
+        alpha: Tensor = self.initial * self.log_factor[0].detach().exp()
         return alpha
 
     def tune(self, entropy: Tensor) -> None:

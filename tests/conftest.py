@@ -1,0 +1,20 @@
+import os
+
+# Nothing in the tests may look beyond this machine.
+os.environ.update(WANDB_ERROR_REPORTING="false", AWS_EC2_METADATA_DISABLED="true")
+
+import numpy as np
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,164 @@
+"""Small parts and small runs for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import pipelines
+from mbrl.compiler import Compiler
+from mbrl.data.batches import Batch
+from mbrl.data.replay import Replay
+from mbrl.data.transitions import Transitions
+from mbrl.dynamics import Step
+from mbrl.envs.spaces import Adapter
+from mbrl.learners import Context
+from mbrl.randomness import Streams
+from mbrl.storage import encode_tree
+from pipelines.runs.checkpoints import Checkpoints
+from world_models import MLPEnsemble, WorldModel
+from world_models.training import ModelTrainer
+
+ROOT = Path(__file__).parents[1]
+POINT = "toy_envs:Point-v0"
+SMALL = {"actor": {"hidden": [8]}, "critic": {"hidden": [8]}}
+
+
+def make_learner(kind, model=None, obs_size=1, action_size=1, compiler=None, **settings):
+    context = Context(obs_size, action_size, Streams(0), compiler or Compiler(), model=model)
+    return kind(kind.Settings.model_validate(SMALL | settings), context)
+
+
+def make_batch(obs, action, reward, next_obs, terminated=False):
+    """One-step windows of scalar states and actions."""
+    obs, action, reward, next_obs, terminated = (
+        torch.tensor(np.atleast_1d(field), dtype=torch.float32)
+        for field in np.broadcast_arrays(obs, action, reward, next_obs, terminated)
+    )
+    used = torch.ones(1, len(obs), dtype=torch.bool)
+    return Batch(
+        obs[:, None], action[:, None], reward[None], next_obs[None, :, None], used, terminated > 0
+    )
+
+
+def make_replay(obs, action, reward, next_obs, terminated=False, truncated=False, **options):
+    rows = len(obs)
+    obs, action, next_obs = (np.reshape(field, (rows, -1)) for field in (obs, action, next_obs))
+    flags = (np.broadcast_to(field, rows) for field in (reward, terminated, truncated))
+    reward, terminated, truncated = flags
+    replay = Replay(obs.shape[1], action.shape[1], **{"capacity": 2 * rows + 100} | options)
+    replay.add(Transitions(obs, action, reward, next_obs, terminated, truncated))
+    return replay
+
+
+def make_model(obs_size=1, action_size=1, rule=None, reach=1, **settings):
+    settings = {"members": 3, "hidden": [32, 32], "termination": "never"} | settings
+    adapter = Adapter(
+        spaces.Box(-np.inf, np.inf, (obs_size,)), spaces.Box(-reach, reach, (action_size,))
+    )
+    parsed = MLPEnsemble.Settings.model_validate(settings)
+    return WorldModel(parsed, adapter, rule, np.random.default_rng(0)).requires_grad_(False)
+
+
+def fit_model(replay, steps=400, limits=None, **settings):
+    settings.setdefault("fit", {"first_steps": steps, "learning_rate": 1e-2, "batch_size": 64})
+    model = make_model(replay.obs_size, replay.action_size, **settings)
+    trainer = ModelTrainer(model, Streams(0), Compiler(), limits)
+    trainer.begin_fit(replay, 0)
+    return trainer
+
+
+class Exact:
+    """A world model given as a function of (obs, action)."""
+
+    def __init__(self, function, members=1):
+        self.function, self.members = function, members
+
+    def draw(self, steps, rows, rng, by_member=False):
+        return ()
+
+    def step(self, obs, action, noise):
+        next_obs, reward, terminated = self.function(obs, action)
+        return Step(
+            next_obs, reward.flatten(), torch.as_tensor(terminated).flatten().expand(len(obs))
+        )
+
+
+def tiny_settings(algorithm):
+    """Settings with which a run takes a moment, and still uses every part."""
+    needs = pipelines.ALGORITHMS[algorithm].needs
+    settings = {"learner.actor.hidden": [8], "learner.critic.hidden": [8], "replay.batch_size": 8}
+    settings |= {"replay.updates_per_step": 0.5}
+    if "model" in needs:
+        settings |= {
+            "model.members": 2,
+            "model.hidden": [8],
+            "model.fit_every": 20,
+            "model.lag": 15,
+        }
+        settings |= {"model.fit.steps": 3, "model.fit.first_steps": 5, "model.fit.batch_size": 8}
+        settings |= {"model.termination": "never"}
+    if "rollouts" in needs:
+        settings |= {"rollouts.starts": 10, "rollouts.every": 12, "rollouts.length": 3}
+    return settings
+
+
+def tiny_run(algorithm="sac", env=POINT, settings=None, **flags):
+    defaults = {"steps": 60, "warmup": 20, "eval_every": 20, "eval_episodes": 1, "out": "run"}
+    defaults |= {"checkpoint_every": 20, "device": "cpu"}
+    settings = tiny_settings(algorithm) | {"eval_max_steps": 20} | (settings or {})
+    return pipelines.build(algorithm, env, settings=settings, **defaults | flags)
+
+
+def finish(run):
+    with run:
+        return list(run)
+
+
+def training_state(folder):
+    """All that the newest checkpoint holds of training, as bytes."""
+    state, rows = Checkpoints(Path(folder) / "checkpoints").load()
+    loop = state["loop"]
+    del loop["clock"], loop["totals"], loop["collector"]["finished_returns"]
+    loop["streams"] = dict(sorted(loop["streams"].items()))
+    return encode_tree([loop, rows])
+
+
+def records(folder):
+    """The log without its timings."""
+    lines = (Path(folder) / "metrics.jsonl").read_text().splitlines()
+    timed = ("time/", "wall_s")
+    return [
+        {k: v for k, v in json.loads(line).items() if not k.startswith(timed)} for line in lines
+    ]
+
+
+def info(folder):
+    return json.loads((Path(folder) / "run.json").read_text())
+
+
+def child_environment(**extra):
+    return os.environ | {"PYTHONPATH": str(ROOT / "tests")} | extra
+
+
+def python(*arguments, check=True, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=child_environment(**environment), timeout=900
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def mbrl(*arguments):
+    """The command, in this process."""
+    from typer.testing import CliRunner
+
+    from pipelines.cli.commands import app
+
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

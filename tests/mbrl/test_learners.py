@@ -1,0 +1,251 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import Exact, make_batch, make_learner, make_replay
+
+from mbrl.learners import DDPG, LEARNERS, SAC, Steve, ValueGradient
+from mbrl.learners.base import value_range
+from mbrl.learners.exploration import ActionNoise
+from mbrl.randomness import normal
+
+NO_ENTROPY = {"temperature": {"initial": 0, "learning_rate": 0}}
+DRIFT = Exact(lambda obs, action: (obs + action, obs + action, False))
+
+
+def spy_on_targets(learner):
+    """A list that gains (targets, weights) whenever the critics' loss is taken."""
+    seen, original = [], learner.critic_loss
+
+    def critic_loss(obs, action, target, weight=1.0):
+        seen.append((target, weight))
+        return original(obs, action, target, weight)
+
+    learner.critic_loss = critic_loss
+    return seen
+
+
+def random_batch(rng, rows=16):
+    return make_batch(*rng.uniform(-1, 1, (4, rows)), rng.random(rows) < 0.3)
+
+
+@pytest.mark.parametrize("kind", LEARNERS.values())
+def test_only_termination_drops_the_bootstrap(kind):
+    settings = {"discount": 0.9} | (NO_ENTROPY if kind.stochastic else {})
+    learner = make_learner(kind, DRIFT, **settings | ({"horizon": 0} if kind.uses_model else {}))
+    learner.critics.target = lambda obs, action: 20 + 0 * action.T
+    seen = spy_on_targets(learner)
+    replay = make_replay([0] * 3, [0] * 3, 1, [0] * 3, terminated=[0, 1, 1], truncated=[1, 0, 1])
+    learner.update(make_batch(0, 0, 1, 0, replay.since(0).terminated))
+    assert seen[0][0].tolist() == pytest.approx([19, 1, 1])
+
+
+@pytest.mark.parametrize("kind", LEARNERS.values())
+def test_a_learner_finds_the_best_action_of_a_one_step_task(rng, kind):
+    model = Exact(lambda obs, action: (obs, -((action - 0.5) ** 2), True), members=2)
+    settings = {
+        "actor_rate": 0.01,
+        "critic_rate": 0.01,
+        "critic": {"hidden": [32]},
+        "target_rate": 0.1,
+    }
+    if kind.stochastic:
+        settings["temperature"] = {"initial": 0.01, "learning_rate": 0.02, "entropy_per_action": -1}
+    learner = make_learner(kind, model, **settings)
+    for _ in range(400):
+        action = rng.uniform(-1, 1, 64)
+        # The model-based learners improve the action after a replayed step, so it must go on.
+        metrics = learner.update(
+            make_batch(0, action, -((action - 0.5) ** 2), 0, not kind.uses_model)
+        )
+    assert learner.policy(torch.zeros(1, 1)).item() == pytest.approx(0.5, abs=0.1)
+    if kind.stochastic:
+        assert metrics["entropy"].item() == pytest.approx(-1, abs=0.4)
+
+
+@pytest.mark.parametrize(("inside", "expected"), [(True, 5.5), (False, 5.0)])
+def test_sac_counts_entropy_inside_a_window(inside, expected):
+    learner = make_learner(SAC, discount=0.5, window_entropy=inside)
+    learner.actor.sample = lambda obs, noise: (noise, -obs[:, 0])
+    learner.critics.target = lambda obs, action: torch.tensor([[10.0], [11.0]])
+    batch = make_batch(0, 0, 0, 0)._replace(
+        rewards=torch.tensor([[1.0], [2.0]]),
+        next_obs=torch.tensor([[[1.0]], [[2.0]]]),
+        used=torch.ones(2, 1, dtype=torch.bool),
+    )
+    assert learner.target(batch, torch.zeros(2, 1, 1)).item() == expected
+
+
+def test_a_delayed_actor_waits_its_turn(rng):
+    learner = make_learner(SAC, actor_every=2)
+    moved = []
+    for _ in range(4):
+        before = learner.actor.network.weights()[0].clone()
+        learner.update(random_batch(rng))
+        moved.append(not torch.equal(before, learner.actor.network.weights()[0]))
+    assert moved == [False, True, False, True]
+
+
+@pytest.mark.parametrize("kind", LEARNERS.values())
+@pytest.mark.parametrize(("frozen", "trained"), [("actor", "critics"), ("critics", "actor")])
+def test_actor_and_critics_have_their_own_optimisers(rng, kind, frozen, trained):
+    learner = make_learner(kind, DRIFT, **{f"{frozen.removesuffix('s')}_rate": 0})
+    before = {
+        name: getattr(learner, name).network.weights()[0].clone() for name in (frozen, trained)
+    }
+    learner.update(random_batch(rng))
+    assert torch.equal(before[frozen], getattr(learner, frozen).network.weights()[0])
+    assert not torch.equal(before[trained], getattr(learner, trained).network.weights()[0])
+
+
+@pytest.mark.parametrize("kind", [ValueGradient, Steve])
+def test_a_horizon_of_zero_gives_the_target_of_sac(rng, kind):
+    sac, learner = make_learner(SAC), make_learner(kind, DRIFT, horizon=0)
+    batch, noise, seen = random_batch(rng), normal(rng, 1, 16, 1), spy_on_targets(learner)
+    expected = sac.target(batch, noise)
+    learner.learn(batch, noise, ())
+    torch.testing.assert_close(seen[0][0], expected)
+
+
+@pytest.mark.parametrize("start", ["transition", "state"])
+def test_a_critic_target_leaves_out_its_own_bonus(start):
+    still = Exact(lambda obs, action: (obs, 0 * action, False))
+    learner = make_learner(ValueGradient, still, discount=0.5, start=start)
+    learner.actor.sample = lambda obs, noise: (noise, torch.full((len(obs),), -3.0))
+    learner.critics.target = lambda obs, action: torch.full((2, len(obs)), 3.0)  # γe / (1 − γ)
+    seen = spy_on_targets(learner)
+    learner.losses(make_batch(0, 0, 0, 0), torch.zeros(4, 1, 1), ())
+    assert seen[0][0].tolist() == pytest.approx([3] * (4 if start == "transition" else 3))
+
+
+def test_value_and_slope_line_up_in_time():
+    settings = {"discount": 0.5, "start": "state", "horizon": 1} | NO_ENTROPY
+    learner, action = (
+        make_learner(ValueGradient, DRIFT, **settings),
+        torch.ones(1, 1, requires_grad=True),
+    )
+    learner.actor.sample = lambda obs, noise: (action, torch.zeros(1))
+    learner.critics.target = lambda obs, action: 10 * obs.T
+    gain = -learner.losses(make_batch(0, 0, 0, 0), torch.zeros(2, 1, 1), ())[1]
+    assert (gain.item(), torch.autograd.grad(gain, action)[0].item()) == (6, 6)
+
+
+def test_the_value_gradient_of_a_linear_quadratic_system():
+    system = Exact(lambda s, u: (0.9 * s + 0.5 * u, -(2 * s**2 + 0.1 * u**2), False))
+    settings = {"start": "state", "trace_decay": 1, "train_on": "first_step", "discount": 0.8}
+    learner = make_learner(ValueGradient, system, **settings | NO_ENTROPY)
+    theta = torch.tensor(-0.4, requires_grad=True)
+    learner.actor.sample = lambda obs, noise: (theta * obs, torch.zeros(1))
+    learner.critics.target = lambda obs, action: torch.zeros(2, 1)
+    loss = learner.losses(make_batch(1.5, 0, 0, 0), torch.zeros(5, 1, 1), ())[1]
+    exact = (
+        (2 + 0.1 * theta**2) * 1.5**2 * sum((0.8 * (0.9 + 0.5 * theta) ** 2) ** t for t in range(4))
+    )
+    torch.testing.assert_close(loss, exact)
+    torch.testing.assert_close(*(torch.autograd.grad(value, theta)[0] for value in (loss, exact)))
+
+
+@pytest.mark.parametrize(
+    ("choice", "value"),
+    [("target_min", 1), ("target_mean", 2), ("online_min", 5), ("online_mean", 6)],
+)
+def test_the_actor_bootstraps_from_the_chosen_critics(choice, value):
+    learner = make_learner(ValueGradient, DRIFT, discount=0.5, actor_value=choice, **NO_ENTROPY)
+    learner.critics.target = lambda obs, action: torch.tensor([[1.0], [3.0]])
+    learner.critics.forward = lambda obs, action: torch.tensor([[5.0], [7.0]])
+    assert learner.losses(make_batch(0, 0, 0, 0), torch.zeros(1, 1, 1), ())[1] == -0.5 * value
+
+
+@pytest.mark.parametrize("kind", [ValueGradient, Steve])
+def test_what_follows_a_termination_changes_nothing(rng, kind):
+    batch, noise, results = make_batch(0, 0, 1, [0, 50], [False, True]), normal(rng, 4, 2, 1), []
+    for junk in (7.0, torch.nan):
+        model = Exact(
+            lambda s, a, junk=junk: (
+                torch.where(s > 9, junk, 50 + a),
+                torch.where(s > 9, junk, a),
+                True,
+            )
+        )
+        learner = make_learner(kind, model)
+        results.append([learner.learn(batch, noise, ()), list(learner.parameters())])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("kind", [ValueGradient, Steve])
+def test_non_finite_imagined_rows_are_dropped_and_counted(kind):
+    model = Exact(lambda obs, action: (torch.where(obs > 9, torch.inf, action), action, False))
+    learner = make_learner(kind, model)
+    seen = spy_on_targets(learner)
+    assert learner.update(make_batch(0, 0, 0, [0, 10, 0]))["dropped_rows"] == 1
+    assert seen[0][1].view(-1, 3).amax(0).tolist() == [1, 0, 1]
+    assert all(parameter.isfinite().all() for parameter in learner.parameters())
+
+
+def test_steve_trusts_the_horizon_on_which_members_agree():
+    split = Exact(lambda obs, action: (obs, torch.tensor([0.0, 100.0]), False), members=2)
+    learner = make_learner(Steve, split, discount=0.5, **NO_ENTROPY)
+    learner.critics.target = lambda obs, action: torch.full((1, len(obs)), 4.0)
+    assert learner.target(make_batch(0, 0, 1, 0), torch.zeros(3, 2, 1), ())[
+        0
+    ].item() == pytest.approx(3)
+
+
+def test_the_horizon_follows_its_schedule():
+    learner = make_learner(ValueGradient, DRIFT, horizon=[[20, 1], [40, 3]])
+    horizons = []
+    for step in (0, 29, 30, 40, 99):
+        learner.follow_schedules(step)
+        horizons.append(len(learner.draw(make_batch(0, 0, 0, 0))[0]) - 1)
+    assert horizons == [1, 1, 2, 3, 3]
+
+
+def test_the_evaluated_policy_averages_the_actor(rng):
+    learner = make_learner(SAC, policy_averaging=0.25, actor_rate=0.1)
+    before = learner.actor.network.weights()[0].clone()
+    learner.update(random_batch(rng))
+    expected = 0.75 * before + 0.25 * learner.actor.network.weights()[0]
+    torch.testing.assert_close(learner.policy.network.weights()[0], expected)
+
+
+def test_value_ranges():
+    assert value_range(np.linspace(1, 2, 101), 0.9, False) == pytest.approx((10.1, 19.9))
+    assert value_range(np.ones(9), 0.9, episodes_end=True) == pytest.approx((0, 10))
+    assert value_range(np.append(np.zeros(999), 5), 0.9, False) == pytest.approx((0, 50))
+
+
+def test_bounded_critics_clamp_their_targets():
+    learner = make_learner(SAC, bound_values=True, discount=0.5, critic={"head_scale": 0})
+    learner.calibrate(make_replay([0, 0], [0, 0], 1, [0, 0], terminated=[0, 1]))
+    zero = torch.zeros(1, 1)
+    assert learner.critics(zero, zero).flatten().tolist() == [1, 1]  # the middle of [0, 2]
+    assert learner.critic_loss(zero, zero, torch.tensor([50.0])) == 1
+
+
+def test_ddpg_noise_is_per_row_and_dimension_and_anneals():
+    learner = make_learner(DDPG, action_size=2, noise_scale=[[0, 0.2], [100, 0.1]])
+    learner.noise = ActionNoise("gaussian", (4000, 2), np.random.default_rng(0))
+    for step, scale in (0, 0.2), (50, 0.15), (500, 0.1):
+        learner.follow_schedules(step)
+        actions = learner.explore(np.zeros((4000, 1), np.float32))
+        assert actions.std(0) == pytest.approx(scale, rel=0.05) and np.abs(actions).max() <= 1
+        assert abs(np.corrcoef(actions.T)[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("kind", "std", "correlation"),
+    [("gaussian", 1, 0), ("ou", 0.380 / 0.2, 0.85), ("pink", 1, 0.77)],
+)
+def test_noise_processes_have_their_statistics(rng, kind, std, correlation):
+    noise = ActionNoise(kind, (100, 1), rng)
+    path = np.array([noise() for _ in range(2000)])[100:]
+    assert path.std() == pytest.approx(std, rel=0.03)
+    assert (path[1:] * path[:-1]).mean() / path.var() == pytest.approx(correlation, abs=0.02)
+
+
+def test_ou_noise_restarts_only_where_an_episode_ended(rng):
+    noise = ActionNoise("ou", (2, 1), rng)
+    first, untouched = noise(), copy.deepcopy(noise)
+    noise.restart(np.array([True, False]))
+    assert (untouched() - noise()).flatten() == pytest.approx([0.85 * first[0, 0], 0])
