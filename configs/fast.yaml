@@ -45,14 +45,18 @@
       bound_values: true
       actor_clipping.norm: 1.0
 
+- algorithms: [dhmbpo, mbsac, ddppo]
+  settings:
+    learner: {start: state, actor_on: first_step, actor_value: target_mean}
+
 - algorithms: [dhmbpo]
   settings:
-    learner: {horizon: 5, start: state, trace_decay: 1.0, train_on: first_step, actor_value: target_mean}
+    learner: {horizon: 5, trace_decay: 1.0, critic_on: first_step}
     rollouts: {every: 50, starts: 256, length: 20, keep: 3, real_ratio: 0.0}
 
 - algorithms: [mbsac, ddppo]
   settings:
-    learner: {horizon: 4, start: state, trace_decay: 0.95, actor_value: target_mean}
+    learner: {horizon: 4, trace_decay: 0.95}
 
 - algorithms: [ddppo]
   settings:
@@ -60,12 +64,38 @@
 
 - algorithms: [mbpo, macura]
   settings:
-    replay.updates_per_step: 6
-    learner.actor_every: 2
-    rollouts: {every: 50, starts: 2000, length: 5, keep: 5, real_ratio: 0.1}
+    replay: {updates_per_step: 4, n_step: 4}
+    learner: {discount: 0.995, bound_values: true}
+    rollouts: {every: 50, starts: 1000, length: 15, keep: 2, real_ratio: 0.05}
 
 - algorithms: [macura]
   settings:
-    replay.updates_per_step: 4
+    replay.updates_per_step: 3
     learner.exploration: pink
-    rollouts: {starts: 1000, length: 10, trust: {quantile: 0.95, factor: 2.0}}
+    rollouts: {starts: 500, keep: 3, trust: {quantile: 0.95, factor: 2.0}}
+
+# Small tasks are solved within a few thousand steps, by smaller networks that start sooner.
+- tasks: [Pendulum-v*, InvertedPendulum-v*, InvertedDoublePendulum-v*]
+  settings: {steps: 10000, warmup: 200, eval_every: 1000}
+
+- tasks: [Pendulum-v*]
+  settings:
+    steps: 2000
+    eval_every: 200
+    learner:
+      actor.hidden: [64, 64]
+      critic.hidden: [64, 64]
+      discount: 0.98
+      actor_rate: 3e-3
+      critic_rate: 3e-3
+      target_rate: 0.02
+      policy_averaging: 0.05
+
+- tasks: [Pendulum-v*]
+  algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura]
+  settings:
+    model: {hidden: [64, 64, 64], fit_every: 100, lag: 50, fit: {steps: 100, first_steps: 400}}
+
+- tasks: [Pendulum-v*]
+  algorithms: [sac, ddpg]
+  settings: {replay.updates_per_step: 5}

@@ -150,7 +150,8 @@
       horizon: 3
       start: state
       trace_decay: 1
-      train_on: first_step
+      critic_on: first_step
+      actor_on: first_step
       actor_value: online_min
       temperature: {initial: 0.2, learning_rate: 0}
       actor_clipping.value: 5
@@ -181,7 +182,8 @@
     learner:
       start: transition
       trace_decay: 0.8
-      train_on: every_step
+      critic_on: every_step
+      actor_on: every_step
       actor_value: target_min
       actor_clipping: {value: null, norm: 100}
       critic_clipping: {value: null, norm: 100}
@@ -249,7 +251,8 @@
       horizon: 5
       start: state
       trace_decay: 1
-      train_on: first_step
+      critic_on: first_step
+      actor_on: first_step
       actor_value: online_mean
     model:
       members: 8

@@ -21,8 +21,10 @@ class ValueGradientSettings(SoftSettings):
     """Begin with a replayed step and imagine from its end, or imagine from a replayed state."""
     trace_decay: Share = 0.8
     """λ: 0 bootstraps after one step, 1 only at the end of the rollout."""
-    train_on: Literal["every_step", "first_step"] = "every_step"
-    """Which steps of the rollout give a critic target and an actor objective."""
+    critic_on: Literal["every_step", "first_step"] = "every_step"
+    """Which steps of the rollout give the critics a target."""
+    actor_on: Literal["every_step", "first_step"] = "every_step"
+    """Which steps' returns the actor maximises."""
     actor_value: Literal["target_min", "target_mean", "online_min", "online_mean"] = "target_min"
     """The critics, and the way to combine them, that the actor's return bootstraps from."""
 
@@ -56,29 +58,26 @@ class ValueGradient(SoftLearner):
 
         valued = 1 if settings.trace_decay == 1 else len(rewards)
         reached = torch.cat(obs[-valued:]), torch.cat(actions[-valued:])
-        trained = len(rewards) if settings.train_on == "every_step" else 1
+        weight = (alive_before(terminated) & path.finite).to(bonuses.dtype)
 
         def returns(action_values: Tensor) -> Tensor:
             values = action_values.view(valued, -1) + bonuses[-valued:]
             return lambda_returns(
                 soft_rewards, terminated, values, settings.discount, settings.trace_decay
-            )[:trained]
+            )
 
-        weight = (alive_before(terminated)[:trained] & path.finite).to(bonuses.dtype)
         target_values = self.critics.target(*reached)
         # Q(s, a) is conditioned on a, so its target leaves out that action's own bonus.
-        targets = returns(target_values.detach().amin(0)) - bonuses[:trained]
+        targets = returns(target_values.detach().amin(0)) - bonuses[:-1]
+        n = len(rewards) if settings.critic_on == "every_step" else 1
         critic_loss = self.critic_loss(
-            torch.cat(obs[:trained]),
-            torch.cat(actions[:trained]),
-            targets.flatten(),
-            weight.flatten(),
+            torch.cat(obs[:n]), torch.cat(actions[:n]), targets[:n].flatten(), weight[:n].flatten()
         )
 
         source, reduction = settings.actor_value.split("_")
         values = target_values if source == "target" else self.critics(*reached)
-        gains = returns(values.amin(0) if reduction == "min" else values.mean(0))
-        actor_loss = -(weight * gains).mean()
+        gains = weight * returns(values.amin(0) if reduction == "min" else values.mean(0))
+        actor_loss = -(gains if settings.actor_on == "every_step" else gains[0]).mean()
         return critic_loss, actor_loss, -path.log_probs[0].mean(), (~path.finite).sum()
 
     def learn(self, batch: Batch, action_noise: Tensor, model_noise: Noise) -> Metrics:

@@ -28,9 +28,11 @@ def resolve(
     """`overrides` has dotted keys, and later ones win."""
     if algorithm not in ALGORITHMS:
         raise InputError(unknown("algorithm", algorithm, ALGORITHMS))
-    own = [read_config(file)] if file else []
-    own += [{key: value} for key, value in (overrides or {}).items()]
-    own = [_nested(layer) for layer in own]
+    own = [_nested({key: value}) for key, value in (overrides or {}).items()]
+    for layer in own:
+        if {("algorithm",), ("env", "id")} & set(_keys(layer)):
+            raise InputError("algorithm and env.id are given as the first two arguments")
+    own = [_nested(read_config(file)), *own] if file else own
     preset = next((layer["preset"] for layer in reversed(own) if "preset" in layer), "fast")
     if preset not in PRESETS:
         raise InputError(unknown("preset", str(preset), PRESETS))
@@ -90,6 +92,8 @@ def _nested(layer: Mapping[str, Any]) -> Tree:
         branch = {last: _listed(value)}
         for name in reversed(outer):
             branch = {name: branch}
+        if repeated := set(_keys(tree, leaves=True)) & set(_keys(branch, leaves=True)):
+            raise InputError(f"the settings give {'.'.join(min(repeated))} twice")
         _merge(tree, branch)
     return tree
 
@@ -109,8 +113,9 @@ def _merge(tree: Tree, layer: Tree) -> None:
             tree[key] = _listed(value)
 
 
-def _keys(tree: Tree, prefix: Key = ()) -> Iterator[Key]:
+def _keys(tree: Tree, prefix: Key = (), leaves: bool = False) -> Iterator[Key]:
     for name, value in tree.items():
-        yield (*prefix, name)
+        if not (leaves and isinstance(value, dict)):
+            yield (*prefix, name)
         if isinstance(value, dict):
-            yield from _keys(value, (*prefix, name))
+            yield from _keys(value, (*prefix, name), leaves)

@@ -133,7 +133,7 @@ def test_value_and_slope_line_up_in_time():
 
 def test_the_value_gradient_of_a_linear_quadratic_system():
     system = Exact(lambda s, u: (0.9 * s + 0.5 * u, -(2 * s**2 + 0.1 * u**2), False))
-    settings = {"start": "state", "trace_decay": 1, "train_on": "first_step", "discount": 0.8}
+    settings = {"start": "state", "trace_decay": 1, "actor_on": "first_step", "discount": 0.8}
     learner = make_learner(ValueGradient, system, **settings | NO_ENTROPY)
     theta = torch.tensor(-0.4, requires_grad=True)
     learner.actor.sample = lambda obs, noise: (theta * obs, torch.zeros(1))

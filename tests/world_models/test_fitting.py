@@ -198,7 +198,7 @@ def test_the_gradient_model_has_the_better_slopes(seed):
 
     x = torch.tensor(np.random.default_rng(seed).uniform(-1, 1, (1200, 2)), dtype=torch.float32)
     seen, fresh = x[:1000], x[1000:]
-    outcome = system(seen)
+    seen, outcome = seen.numpy(), system(seen).numpy()
     replay = make_replay(seen[:, 0], seen[:, 1], outcome[:, 1], outcome[:, 0])
     slopes = {"weight": 1000, "neighbours": 3, "batch_size": 64}
     model = fit_model(replay, gradient=slopes, variance_weighting=0.5).model

@@ -1,0 +1,195 @@
+import gc
+
+import numpy as np
+import psutil
+import pytest
+import torch
+import toy_envs
+from helpers import POINT, finish, info, records, tiny_run, training_state
+
+import pipelines
+import world_models
+from mbrl.errors import RunError
+
+
+def workers():
+    children = psutil.Process().children(recursive=True)
+    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_steps_and_updates_are_counted_exactly(copies):
+    settings = {"replay.updates_per_step": 3, "env.copies": copies}
+    run = tiny_run(env="toy_envs:Counter", settings=settings, steps=100, eval_every=48)
+    reports = finish(run)
+    assert [(report.epoch, report.env_steps) for report in reports] == [(1, 48), (2, 96), (3, 100)]
+    assert reports[-1].metrics["updates"] == 240 and len(run._loop.replay) == 100
+    assert reports[-1].metrics["eval/return"] == reports[0].metrics["train/return"] == 7
+
+
+def test_fits_are_counted_in_real_steps():
+    run, fits = tiny_run("mbsac", settings={"env.copies": 2, "env.action_repeat": 2}, steps=80), []
+    begin = run._loop.trainer.begin_fit
+    run._loop.trainer.begin_fit = lambda replay, step: (fits.append(step), begin(replay, step))
+    finish(run)
+    assert [step // 20 for step in fits] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
+def test_every_algorithm_learns_to_reach_a_point(algorithm):
+    settings = {
+        "learner.actor.hidden": [32],
+        "learner.critic.hidden": [32],
+        "replay.batch_size": 32,
+    }
+    settings |= {"learner.actor_rate": 0.01, "learner.critic_rate": 0.01, "learner.discount": 0.7}
+    settings |= {
+        "learner.target_rate": 0.1,
+        "learner.policy_averaging": 0.1,
+        "replay.updates_per_step": 1,
+    }
+    if "model" in pipelines.ALGORITHMS[algorithm].needs:
+        settings |= {"model.hidden": [32], "model.fit.first_steps": 200, "model.fit.batch_size": 64}
+        settings |= {
+            "model.fit.learning_rate": 0.01,
+            "model.termination": "toy_envs:left_the_track",
+        }
+    if "rollouts" in pipelines.ALGORITHMS[algorithm].needs:
+        settings |= {"rollouts.starts": 100}
+    flags = {
+        "steps": 400,
+        "warmup": 200,
+        "eval_every": 400,
+        "eval_episodes": 20,
+        "checkpoint_every": 400,
+    }
+    (report,) = finish(tiny_run(algorithm, settings=settings, **flags))
+    assert report.metrics["eval/return"] > 9.2  # standing still earns about 6.3, and the best 9.8
+
+
+def test_mbpo_on_real_data_alone_is_sac():
+    shared = {"learner.discount": 0.9, "learner.bound_values": False, "replay.n_step": 2}
+    mbpo = tiny_run("mbpo", settings=shared | {"rollouts.real_ratio": 1}, out="mbpo")
+    sac = tiny_run("sac", settings=shared)
+    finish(mbpo), finish(sac)
+    torch.testing.assert_close(
+        mbpo.policy.actor.state_dict(), sac.policy.actor.state_dict(), atol=0, rtol=0
+    )
+
+
+@pytest.mark.parametrize("learner", ["sac", "ddpg"])
+def test_mbpo_feeds_either_learner_mixed_n_step_windows(learner):
+    settings = {"learner.kind": learner, "replay.n_step": 3, "rollouts.real_ratio": 0.3}
+    run = tiny_run("mbpo", "toy_envs:Counter", settings)
+    finish(run)
+    run._loop.rollouts.buffer._rows[:, 2] = -5
+    batch = run._loop.sample()
+    assert batch.rewards.shape == (3, 8) and batch.rewards[0].tolist() == [1, 1] + [-5] * 6
+    assert batch.used[2, 2:].any()
+
+
+def test_runs_side_by_side_equal_runs_alone_and_leave_global_state_alone():
+    before = torch.get_rng_state(), np.random.get_state()[1], torch.get_num_threads()
+    with tiny_run("mbsac", out="a") as first, tiny_run("sac", out="b", threads=2) as second:
+        for _ in zip(first, second):  # noqa: B905 (the second is not asked past its last report)
+            assert torch.get_num_threads() == before[2]
+    assert info("a")["status"] == info("b")["status"] == "finished"
+    finish(tiny_run("mbsac", out="alone"))
+    finish(tiny_run("mbsac", out="other", seed=1))
+    assert training_state("a") == training_state("alone") != training_state("other")
+    assert (
+        torch.equal(before[0], torch.get_rng_state())
+        and (before[1] == np.random.get_state()[1]).all()
+    )
+
+
+@pytest.mark.parametrize("change", [{"eval_every": 7}, {"checkpoint_every": 7}, {"threads": 1}])
+def test_training_does_not_depend_on_evaluation_checkpoints_or_the_second_core(change):
+    settings = {"model.termination": "learned", "replay.capacity": 40}
+    finish(tiny_run("dhmbpo", settings=settings, threads=2, out="usual"))
+    finish(tiny_run("dhmbpo", settings=settings, **{"threads": 2} | change))
+    assert training_state("run") == training_state("usual")
+
+
+def test_subprocesses_collect_what_one_process_does_and_are_cleaned_up():
+    finish(tiny_run(env=toy_envs.Point, settings={"env.copies": 2}, out="here"))
+    finish(
+        tiny_run(
+            env=lambda: toy_envs.Point(),
+            settings={"env.copies": 2, "env.subprocesses": True},
+            steps=40,
+        )
+    )
+    with (
+        pytest.raises(KeyError),
+        pipelines.resume("run", lambda: toy_envs.Point(), steps=60) as run,
+    ):
+        next(run)
+        raise KeyError
+    assert training_state("run") == training_state("here") and not workers()
+
+
+@pytest.mark.parametrize(
+    ("fault", "subprocesses", "message"),
+    [
+        ("raise", False, "environment failed in step: ValueError: the gearbox broke"),
+        ("nan", False, "non-finite observation"),
+        ("huge reward", False, "learner's critic loss is not finite"),
+        ("raise", True, "the gearbox broke"),
+        ("SIGKILL", True, "worker process died"),
+    ],
+)
+def test_a_failure_names_its_cause_and_leaves_the_last_checkpoint(fault, subprocesses, message):
+    settings = {"env.kwargs": {"fault": fault, "at": 45}, "env.subprocesses": subprocesses}
+    run = tiny_run(env="toy_envs:Faulty", settings=settings | {"replay.batch_size": 256})
+    with pytest.raises(RunError, match=message):
+        list(run)
+    assert info("run")["status"] == "failed" and message in info("run")["error"]
+    assert not workers()
+    with pipelines.resume("run") as resumed:
+        assert resumed.env_steps == 40
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_an_odd_environment_trains_and_its_policy_reloads(dtype):
+    run = tiny_run("mbpo", "toy_envs:Odd", {"env.kwargs.dtype": dtype})
+    finish(run)
+    env = toy_envs.Odd(dtype)
+    observation, _ = env.reset()
+    action = pipelines.load_policy("run")(observation)
+    assert env.action_space.contains(action) and (action == run.policy(observation)).all()
+    stored = run._loop.replay.since(0)
+    assert (
+        np.abs(stored.action).max() <= 1 and (stored.next_obs[:, 0] == stored.obs[:, 0] + 1).all()
+    )
+    sent = run.policy.adapter.to_env(stored.action)[:, 0, 0]
+    assert stored.reward == pytest.approx(sent, abs=1e-5)  # warm-up and policy share their units
+    for model in (run.model, world_models.load("run")):
+        assert model.predict([observation], [action]).next_obs[0, 0] == pytest.approx(1001, abs=1)
+
+
+def test_a_single_instance_is_evaluated_between_episodes():
+    run = tiny_run(
+        env=toy_envs.Lonely, settings={"env.single_instance": True}, eval_every=13, steps=45
+    )
+    reports = finish(run)
+    rows = run._loop.replay.since(0)
+    ended = rows.terminated | rows.truncated
+    assert len(reports) > 2 and all(ended[report.env_steps - 1] for report in reports)
+    assert (rows.obs[1:] == rows.next_obs[:-1])[~ended[:-1]].all()
+    gc.collect()
+    assert not toy_envs.Lonely.alive
+
+
+def test_a_run_folder_is_complete_before_the_last_report_is_yielded():
+    with tiny_run("ddppo") as run:
+        for report in run:
+            assert records("run")[-1]["eval/return"] == report.metrics["eval/return"]
+            assert info("run")["status"] == ("finished" if report.env_steps == 60 else "running")
+    assert {"time/collect", "time/model", "time/update", "time/evaluate"} <= report.metrics.keys()
+    assert (
+        sum(v for k, v in report.metrics.items() if k.startswith("time/")) <= report.wall_s + 0.01
+    )
+    assert {"format", "versions", "git_commit", "hardware", "compile"} <= info("run").keys()
+    finish(pipelines.build("ddppo", POINT, config="run/config.yaml", out="again"))
+    assert training_state("again") == training_state("run")
