@@ -11,7 +11,7 @@ import shutil
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from torch.utils import _pytree as pytree
 
 from mbrl.errors import RunError, describe
 
-P = ParamSpec("P")
 R = TypeVar("R")
 log = logging.getLogger("mbrl")
 
@@ -43,7 +42,7 @@ class Compiler:
         self.compiled: set[str] = set()
         self.left_eager: set[str] = set()
 
-    def wrap(self, name: str, function: Callable[P, R], *modules: nn.Module) -> Callable[P, R]:
+    def wrap(self, name: str, function: Callable[..., R], *modules: nn.Module) -> Callable[..., R]:
         """`function`, on this device. `modules` hold every tensor it uses beside its arguments.
 
         Arguments are positional: tensors, tuples or dicts of them, or hashable constants. Each
@@ -66,7 +65,7 @@ class Compiler:
             variant = variants[key]
             return function(*args) if variant is None else variant(tensors)
 
-        return call  # type: ignore[return-value]
+        return call
 
     def _compile(
         self, name: str, call: "_Call", args: tuple[Any, ...], tensors: list[Tensor]

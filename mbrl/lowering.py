@@ -55,7 +55,7 @@ def lower(graph: GraphModule, state: list[Tensor], arguments: list[Tensor]) -> K
     # The C++ wrapper makes a call one native function, which also lets other threads run.
     options = {"cpp_wrapper": not on_cuda, "size_asserts": False, "compile_threads": 1}
     with torch.no_grad():
-        compiled = torch._inductor.compile(graph, state + arguments, options)
+        compiled = torch._inductor.compile(graph, [*state, *arguments], options)
 
     def kernel(given: list[Tensor]) -> Sequence[Tensor]:
         outputs: Sequence[Tensor] = compiled(*state, *given)

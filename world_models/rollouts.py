@@ -47,7 +47,7 @@ class RolloutSettings(Settings):
     """k: model steps in a rollout. May be a schedule, rounded down."""
     keep: Count = 4
     """R: how many refills stay in the buffer."""
-    real_ratio: float = Field(0.05, ge=0, le=1)
+    real_ratio: float = Field(default=0.05, ge=0, le=1)
     """ρ: the share of each batch that is real, rounded down to whole rows."""
     trust: TrustSettings | None = None
     """Cut rollouts by disagreement, and make updates in proportion to what is kept."""

@@ -25,9 +25,9 @@ class FitSettings(Settings):
     """`budget` or `holdout`."""
     batch_size: Rows = 256
     """Rows per member in each gradient step."""
-    learning_rate: float = Field(1e-3, gt=0, le=1)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
     """Adam's rate."""
-    weight_decay: tuple[NonNegative, ...] = Field((0.0,), min_length=1)
+    weight_decay: tuple[NonNegative, ...] = Field(default=(0.0,), min_length=1)
     """One value for all weight matrices, or one for each from the first to the head."""
     decoupled_decay: bool = False
     """Shrink the weights directly, as AdamW does, in place of an L2 term in the loss."""
@@ -51,13 +51,13 @@ class HoldoutSettings(FitSettings):
     """Epochs over all data until the error on held-out rows stops falling."""
 
     kind: Literal["holdout"] = "holdout"
-    share: float = Field(0.2, gt=0, le=0.5)
+    share: float = Field(default=0.2, gt=0, le=0.5)
     """Share of the rows held out."""
     max_rows: Count = 5000
     """Most rows held out."""
     patience: Count = 6
     """Epochs in which no member improves before the fit stops."""
-    improvement: float = Field(0.01, ge=0, lt=1)
+    improvement: float = Field(default=0.01, ge=0, lt=1)
     """Relative fall in a member's error that counts as improving."""
     max_epochs: Count | None = None
     """Cap on the epochs of one fit."""
@@ -82,9 +82,9 @@ class GradientSettings(Settings):
 
     weight: NonNegative = 1.0
     """w: the weight of the directional-derivative loss."""
-    neighbours: int = Field(5, ge=1, le=64)
+    neighbours: int = Field(default=5, ge=1, le=64)
     """K: directions per pool point."""
-    pool: int = Field(10_000, ge=2, le=100_000)
+    pool: int = Field(default=10_000, ge=2, le=100_000)
     """P: how many of the newest transitions supply points and neighbours."""
     batch_size: Rows = 256
     """Pool points per member in each gradient step."""
@@ -95,7 +95,7 @@ class GradientSettings(Settings):
 class ModelSettings(Settings):
     kind: str = "mlp"
     """`mlp`, or `module:Class` for an ensemble of your own."""
-    members: int = Field(7, ge=1, le=64)
+    members: int = Field(default=7, ge=1, le=64)
     """E."""
     predict: Literal["change", "next_state"] = "change"
     """What the state outputs stand for."""

@@ -24,6 +24,6 @@ def slope_loss(ensemble: Ensemble, x: Tensor, outcome: Tensor) -> Tensor:
 
     x [E, 1 + K, B, S + A] and outcome [E, 1 + K, B, S + 1] hold a point p, then its neighbours q.
     """
-    y = ensemble.targets(outcome - ensemble.baseline(x))
+    y: Tensor = ensemble.targets(outcome - ensemble.baseline(x))
     predicted = ensemble.slopes(x[:, 0], x[:, 1:] - x[:, :1])
     return (predicted - (y[:, 1:] - y[:, :1])).square().mean((1, 2, 3))

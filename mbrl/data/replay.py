@@ -41,7 +41,7 @@ class Replay:
 
     def packed(self, numbers: np.ndarray) -> np.ndarray:
         """Rows as one matrix, with the fields of `Transitions` side by side."""
-        return self._rows.take(numbers % self.capacity, axis=0)
+        return np.asarray(self._rows.take(numbers % self.capacity, axis=0))
 
     def unpack(self, rows: np.ndarray) -> Transitions:
         reward = self.obs_size + self.action_size

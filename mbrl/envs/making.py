@@ -34,11 +34,11 @@ class EnvSettings(Settings):
     """Keyword arguments for `gymnasium.make` or the factory."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Applied in order, innermost first."""
-    action_repeat: int = Field(1, ge=1, le=1000)
+    action_repeat: int = Field(default=1, ge=1, le=1000)
     """Simulator steps for each action. Their rewards are summed."""
     action_bounds: tuple[float, float] | None = None
     """[low, high] for action dimensions that declare no bound."""
-    copies: int = Field(1, ge=1, le=1024)
+    copies: int = Field(default=1, ge=1, le=1024)
     """Environments that collect at once."""
     subprocesses: bool = False
     """Step each copy in a process of its own."""

@@ -32,13 +32,13 @@ _RECENT_REWARDS = 10_000
 class LearnerSettings(Settings):
     kind: str = ""
     """`sac`, `ddpg`, `value_gradient`, `steve`, or `module:Class` for a learner of your own."""
-    discount: float = Field(0.99, ge=0, lt=1)
+    discount: float = Field(default=0.99, ge=0, lt=1)
     """γ."""
     actor: NetworkSettings = NetworkSettings()
     """The policy network."""
     critic: NetworkSettings = NetworkSettings()
     """Each critic's network."""
-    critics: int = Field(2, ge=1, le=64)
+    critics: int = Field(default=2, ge=1, le=64)
     """Number of critics."""
     actor_rate: LearningRate = 3e-4
     """Adam's rate for the actor; may be a schedule."""
@@ -50,7 +50,7 @@ class LearnerSettings(Settings):
     """Limits on the critics' gradient."""
     target_rate: Share = 0.005
     """τ: how far target networks move towards the trained ones at each update."""
-    policy_averaging: float = Field(1.0, gt=0, le=1)
+    policy_averaging: float = Field(default=1.0, gt=0, le=1)
     """The same, for the copy of the actor that is evaluated and saved. 1 is no averaging."""
     normalise_observations: bool = False
     """Standardise the networks' inputs with the statistics of all real observations."""
@@ -95,7 +95,8 @@ class Learner(nn.Module, ABC):
         self._observations = Moments(context.obs_size)
         self._episodes_end = False
         self._calibrated_rows = 0
-        models = [context.model] if self.uses_model and isinstance(context.model, nn.Module) else []
+        model: object = context.model if self.uses_model else None
+        models = [model] if isinstance(model, nn.Module) else []
         self._learn = context.compiler.wrap("learner update", self.learn, self, *models)
 
     @abstractmethod

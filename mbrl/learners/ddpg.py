@@ -16,13 +16,13 @@ from mbrl.settings import Schedule, scheduled_within, value_at
 
 
 class DDPGSettings(LearnerSettings):
-    critics: int = Field(1, ge=1, le=64)
+    critics: int = Field(default=1, ge=1, le=64)
     """Number of critics. Targets take their minimum."""
     exploration: NoiseKind = "gaussian"
     """Independent, Ornstein-Uhlenbeck (`ou`) or 1/f (`pink`) noise on real actions."""
     noise_scale: Annotated[Schedule, scheduled_within(0, 2)] = 0.1
     """σ, for actions in [−1, 1]. A schedule anneals it."""
-    ou_theta: float = Field(0.15, gt=0, le=1)
+    ou_theta: float = Field(default=0.15, gt=0, le=1)
     """θ: the share of `ou` noise that decays at each step."""
 
 

@@ -42,7 +42,7 @@ class NetworkSettings(Settings):
     """`hardswish` has the shape of `silu` and needs no exponential."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation."""
-    head_scale: float = Field(1.0, ge=0, le=10)
+    head_scale: float = Field(default=1.0, ge=0, le=10)
     """Factor on the last layer's initial weights."""
 
 

@@ -13,9 +13,9 @@ from mbrl.settings import NonNegative, Settings
 class TemperatureSettings(Settings):
     initial: NonNegative = 1.0
     """α at the start."""
-    learning_rate: float = Field(3e-4, ge=0, le=1)
+    learning_rate: float = Field(default=3e-4, ge=0, le=1)
     """Adam's rate for log α. 0 keeps α fixed."""
-    entropy_per_action: float = Field(-1.0, le=math.log(2))
+    entropy_per_action: float = Field(default=-1.0, le=math.log(2))
     """Target entropy per action dimension, for actions in [−1, 1]."""
 
 

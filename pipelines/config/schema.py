@@ -29,11 +29,11 @@ _FEWEST_ROWS_TO_FIT = 10
 
 
 class ReplaySettings(Settings):
-    capacity: int = Field(1_000_000, ge=1, le=10**9)
+    capacity: int = Field(default=1_000_000, ge=1, le=10**9)
     """Real transitions kept."""
     batch_size: Rows = 256
     """Rows in each update."""
-    n_step: int = Field(1, ge=1, le=100)
+    n_step: int = Field(default=1, ge=1, le=100)
     """Rewards in each critic target before it bootstraps."""
     updates_per_step: Annotated[Schedule, scheduled_within(0, 1000)] = 1.0
     """Updates per real step after the warm-up. May be a fraction, or a schedule."""
@@ -46,7 +46,7 @@ class RunConfig(Settings):
     """A name from `mbrl list`."""
     preset: Literal["fast", "paper"] = "fast"
     """The settings to start from."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Every random stream derives from it."""
     steps: Count = 100_000
     """Simulator steps spent on training, warm-up and action repeats included."""
@@ -54,17 +54,17 @@ class RunConfig(Settings):
     """Steps of uniformly random actions before any learning."""
     eval_every: Count = 2500
     """Real steps between evaluations: the length of an epoch."""
-    eval_episodes: int = Field(5, ge=1, le=10_000)
+    eval_episodes: int = Field(default=5, ge=1, le=10_000)
     """Episodes in each evaluation, without exploration noise."""
     eval_max_steps: Count = 10_000
     """An evaluation episode that has not ended by this many steps is cut."""
     checkpoint_every: Count = 5000
     """Real steps between checkpoints."""
-    keep_checkpoints: int = Field(3, ge=1, le=1000)
+    keep_checkpoints: int = Field(default=3, ge=1, le=1000)
     """How many of the newest checkpoints are kept."""
     device: str = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
-    threads: int | None = Field(None, ge=1, le=1024)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     """Threads in all. With `model.lag`, one of them fits the model. Null chooses."""
     compile: Literal["auto", "on", "off"] = "auto"
     """`auto` compiles where a C++ compiler exists and the run is long enough to repay it."""

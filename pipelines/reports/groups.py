@@ -110,7 +110,7 @@ def _read_curve(folder: RunFolder) -> Curve:
 
 
 def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= (
             _dotted(value, f"{prefix}{key}.")

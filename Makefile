@@ -1,0 +1,63 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+MAKEFLAGS += --no-print-directory
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest --numprocesses 2
+
+DEMO_TASK := HalfCheetah-v5
+DEMO_STEPS := 10000
+DEMO_RUNS := $(addprefix demo-,ddppo dhmbpo mbsac sac)
+DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: install demo $(DEMO_RUNS) test test-rest test-all lint benchmark
+
+install: .venv/.core
+
+demo: .venv/.core
+	@$(MAKE) --jobs 2 DEMO_OUT=$(DEMO_OUT) $(DEMO_RUNS)
+	@$(BIN)/mbrl compare $(DEMO_OUT) --out $(DEMO_OUT)
+
+# Piped, so that two runs print plain lines and do not fight over one progress bar.
+$(DEMO_RUNS): demo-%:
+	@$(BIN)/mbrl train $* $(DEMO_TASK) --steps $(DEMO_STEPS) --eval-every 1000 --eval-episodes 2 \
+		--threads 1 --out $(DEMO_OUT)/$* | cat
+
+test: .venv/.test
+	$(PYTEST) -m "not full"
+
+test-rest: .venv/.all
+	$(PYTEST) -m full
+
+test-all: test test-rest
+
+lint: .venv/.all
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.benchmarks
+	$(BIN)/python benchmarks/updates.py
+
+.venv/.core: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(PIP) pip torch
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.test: .venv/.core
+	$(PIP) --group test
+	@touch $@
+
+.venv/.all: .venv/.test
+	$(PIP) --editable '.[all]' --group lint
+	[ -x .tools/bin/weed ] || command -v weed || $(PIP) --group s3-server
+	@touch $@
+
+.venv/.benchmarks: .venv/.test
+	$(PIP) --group benchmarks
+	@touch $@

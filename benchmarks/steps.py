@@ -1,0 +1,99 @@
+"""The cost of a real step of `dhmbpo`, all work but evaluation included.
+
+python benchmarks/steps.py peers [TASK...]    against Stable-Baselines3's SAC, on one core
+python benchmarks/steps.py growth             at 500,000 stored steps against 50,000
+python benchmarks/steps.py cores              on two cores against one
+"""
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peers import interleaved, peer_sac, repeated, use_cores
+
+TASKS = ["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
+PERIOD = 200  # a whole number of fits and refills
+
+
+def started(task: str, background: bool = False, stored: int = 0) -> Any:
+    """A compiled loop just past its first fit, whose buffer holds at least `stored` steps."""
+    import numpy as np
+
+    from mbrl.compiler import Compiler
+    from pipelines.config.resolving import resolve
+    from pipelines.loops.off_policy import OffPolicyLoop
+
+    loop = OffPolicyLoop(resolve("dhmbpo", task), None, Compiler(True, required=True), background)
+    loop.collector.restart()
+    while loop.env_steps < loop.config.warmup:
+        loop.advance()
+    while loop.env_steps < stored:
+        loop.replay.add_packed(loop.replay.packed(np.arange(loop.config.warmup)))
+        loop.collector.env_steps = loop.replay.total
+    return loop
+
+
+def against_peer(tasks: list[str]) -> None:
+    from mbrl.envs.making import make_env
+
+    for task in tasks:
+        loop = started(task)
+        peer = peer_sac("Stable-Baselines3", make_env(loop.config.env)).learn(100)
+        theirs = partial(peer.learn, PERIOD // 2, reset_num_timesteps=False)
+        seconds = interleaved({"ours": repeated(loop.advance, PERIOD), "peer": theirs}, rounds=3)
+        ours, other = seconds["ours"] / PERIOD * 1e3, seconds["peer"] / (PERIOD // 2) * 1e3
+        print(f"{task}: {ours:.1f} ms against {other:.1f} ms, {ours / other:.2f} times")
+
+
+def growth() -> None:
+    from pipelines.runs.checkpoints import Checkpoints
+
+    loops = {f"{stored:,}": started(TASKS[0], stored=stored) for stored in (50_000, 500_000)}
+    jobs = {name: repeated(loop.advance, PERIOD) for name, loop in loops.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, loop in loops.items():
+            store = Checkpoints(Path(scratch, name))
+            jobs[f"checkpoint at {name}"] = lambda loop=loop, store=store: store.save(
+                loop.env_steps, loop.state_dict(replay_rows=False), loop.replay, keep=3
+            )
+        seconds = interleaved(jobs, rounds=7)
+    for prefix, label in ("", f"{PERIOD} steps"), ("checkpoint at ", "one checkpoint"):
+        small, large = (seconds[prefix + name] for name in loops)
+        print(
+            f"{label}: {small:.3f} s at 50,000, {large:.3f} s at 500,000, {large / small:.2f} times"
+        )
+
+
+def cores() -> None:
+    loops = {"one": started(TASKS[0]), "two": started(TASKS[0], background=True)}
+    for loop in loops.values():  # so that no fit is in progress when the other loop takes its turn
+        repeated(loop.advance, loop.config.model.lag)()
+    seconds = interleaved(
+        {name: repeated(loop.advance, 3 * PERIOD) for name, loop in loops.items()}, 3
+    )
+    one, two = (seconds[name] / (3 * PERIOD) * 1e3 for name in loops)
+    print(f"{one:.1f} ms a step on one core and {two:.1f} ms on two, {one / two:.2f} times as fast")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["peers", "growth", "cores"])
+    parser.add_argument("tasks", nargs="*", default=TASKS)
+    arguments = parser.parse_args()
+    use_cores(2 if arguments.measure == "cores" else 1)
+    from pipelines.runs import hardware
+
+    hardware.keep_freed_memory()
+    with hardware.computing(threads=1):
+        measures = {
+            "peers": partial(against_peer, arguments.tasks),
+            "growth": growth,
+            "cores": cores,
+        }
+        measures[arguments.measure]()
+
+
+if __name__ == "__main__":
+    main()
