@@ -30,7 +30,7 @@ def started(task: str, background: bool = False, stored: int = 0) -> Any:
     while loop.env_steps < loop.config.warmup:
         loop.advance()
     while loop.env_steps < stored:
-        loop.replay.add_packed(loop.replay.packed(np.arange(loop.config.warmup)))
+        loop.replay.append(loop.replay.take(np.arange(loop.config.warmup)))
         loop.collector.env_steps = loop.replay.total
     return loop
 
@@ -56,7 +56,7 @@ def growth() -> None:
         for name, loop in loops.items():
             store = Checkpoints(Path(scratch, name))
             jobs[f"checkpoint at {name}"] = lambda loop=loop, store=store: store.save(
-                loop.env_steps, loop.state_dict(replay_rows=False), loop.replay, keep=3
+                loop.env_steps, loop.state_dict(), loop.rings, keep=3
             )
         seconds = interleaved(jobs, rounds=7)
     for prefix, label in ("", f"{PERIOD} steps"), ("checkpoint at ", "one checkpoint"):

@@ -35,7 +35,7 @@ def sac_updates(width: int) -> None:
 
     hidden = {f"learner.{part}.hidden": [width, width] for part in ("actor", "critic")}
     jobs = {
-        name: repeated(warmed_up("sac", compiled, hidden)._update, CALLS)
+        name: repeated(warmed_up("sac", compiled, hidden).update, CALLS)
         for name, compiled in (("compiled", True), ("eager", False))
     }
 
@@ -66,7 +66,7 @@ def model_jobs(compiled: bool) -> dict[str, tuple[Callable[[], object], int]]:
     return {
         "ensemble step": (lambda: fitter.step(*Data.pairs(*rows)), 10),
         "100,000-row rollout": (lambda: mbpo.rollouts.refill(mbpo.replay, 0), 1),
-        "MBSAC update": (mbsac._update, 10),
+        "MBSAC update": (mbsac.update, 10),
     }
 
 

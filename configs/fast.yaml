@@ -1,6 +1,7 @@
 # Small networks that learn in minutes on one core. Layers that match a run apply from the top down.
 
-- settings:
+- algorithms: &actor_critics [dhmbpo, mbsac, ddppo, steve, mbpo, macura, sac, droq, redq, td3, ddpg]
+  settings:
     steps: 50000
     warmup: 1000
     replay.batch_size: 128
@@ -13,7 +14,7 @@
       policy_averaging: 0.01
       normalise_observations: true
 
-- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, sac]
+- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, sac, droq, redq]
   settings:
     learner.temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: -0.5}
 
@@ -74,11 +75,100 @@
     learner.exploration: pink
     rollouts: {starts: 500, keep: 3, trust: {quantile: 0.95, factor: 2.0}}
 
+- algorithms: [droq, redq]
+  settings:
+    replay.updates_per_step: 10
+    learner: {actor_every: 5, actor_value: mean}
+
+- algorithms: [droq]
+  settings: {learner.dropout: 0.01}
+
+- algorithms: [redq]
+  settings:
+    learner: {critics: 5, target_subset: 2}
+
+- algorithms: [dqn, c51, rainbow]
+  settings:
+    steps: 50000
+    replay: {capacity: 100000, batch_size: 64, updates_per_step: 0.5}
+    learner:
+      learning_rate: 1e-3
+      clipping.norm: 10
+      target_every: 100
+      epsilon: [[0, 1], [10000, 0.05]]
+
+- algorithms: [c51, rainbow]
+  settings:
+    learner.network.atoms: {count: 51, low: -100, high: 100}
+
+- algorithms: [rainbow]
+  settings:
+    replay: {n_step: 3, priorities: {exponent: 0.5, correction: [[0, 0.4], [50000, 1]]}}
+    learner: {double: true, epsilon: 0, network: {dueling: true, noisy: true}}
+
+- algorithms: [ppo, impala]
+  settings:
+    warmup: 0
+    learner:
+      network: {hidden: [64, 64], activation: tanh, head_scale: 0.01}
+      clipping.norm: 0.5
+      normalise_observations: true
+      rewards: scaled
+
+- algorithms: [ppo]
+  settings: {steps: 100000, eval_every: 5000, checkpoint_every: 25000, unroll.length: 1024}
+
+- algorithms: [impala]
+  settings:
+    steps: 200000
+    eval_every: 10000
+    checkpoint_every: 50000
+    unroll: {length: 32, lag: 2}
+    env.copies: 4
+    learner: {learning_rate: 1e-3, entropy_weight: 0.01}
+
+# Steps are emulator frames, four to an action.
+- tasks: [ALE/*]
+  settings: {steps: 4000000, eval_every: 200000, eval_episodes: 3, checkpoint_every: 200000}
+
+- tasks: [ALE/*]
+  algorithms: [dqn, c51, rainbow]
+  settings:
+    warmup: 40000
+    replay: {batch_size: 32, updates_per_step: 0.0625}
+    learner: {network.hidden: [512], learning_rate: 1e-4, target_every: 250, clip_rewards: true}
+
+- tasks: [ALE/*]
+  algorithms: [dqn, c51]
+  settings:
+    learner.epsilon: [[0, 1], [1000000, 0.01]]
+
+- tasks: [ALE/*]
+  algorithms: [c51, rainbow]
+  settings:
+    learner.network.atoms: {low: -10, high: 10}
+
+- tasks: [ALE/*]
+  algorithms: [ppo, impala]
+  settings:
+    learner:
+      network: {hidden: [512], activation: relu, head_scale: 0.01}
+      learning_rate: 2.5e-4
+      entropy_weight: 0.01
+      normalise_observations: false
+      rewards: clipped
+
+- tasks: [ALE/*]
+  algorithms: [ppo]
+  settings: {learner: {epochs: 4, minibatch: 256, ratio_limit: 0.1}}
+
 # Small tasks are solved within a few thousand steps, by smaller networks that start sooner.
 - tasks: [Pendulum-v*, InvertedPendulum-v*, InvertedDoublePendulum-v*]
+  algorithms: *actor_critics
   settings: {steps: 10000, warmup: 200, eval_every: 1000}
 
 - tasks: [Pendulum-v*]
+  algorithms: *actor_critics
   settings:
     steps: 2000
     eval_every: 200
@@ -97,5 +187,9 @@
     model: {hidden: [64, 64, 64], fit_every: 100, lag: 50, fit: {steps: 100, first_steps: 400}}
 
 - tasks: [Pendulum-v*]
-  algorithms: [sac, ddpg]
+  algorithms: [sac]
   settings: {replay.updates_per_step: 5}
+
+- tasks: [Pendulum-v*]
+  algorithms: [td3, ddpg]
+  settings: {steps: 6000, eval_every: 500, learner.noise_scale: 0.2}

@@ -8,7 +8,7 @@
     eval_episodes: 10
     checkpoint_every: 25000
 
-- algorithms: [sac, ddpg]
+- algorithms: [sac, ddpg, td3, ppo]
   settings:
     steps: 1000000
 
@@ -266,3 +266,123 @@
         weight_decay: [2.5e-4, 5e-4, 7.5e-4, 1e-3]
         decoupled_decay: true
     rollouts: {every: 20, starts: 256, length: 20, keep: 10, real_ratio: 0}
+
+# TD3 as in CleanRL. REDQ (watchernyu/REDQ) and DroQ take MBPO's entropy targets.
+- algorithms: [td3]
+  settings: {warmup: 25000}
+
+- algorithms: [redq, droq]
+  settings:
+    replay.updates_per_step: 20
+    learner: {actor_every: 20, actor_value: mean, temperature.entropy_per_action: -0.5}
+
+- algorithms: [redq]
+  settings:
+    learner: {critics: 10, target_subset: 2}
+
+- algorithms: [droq]
+  settings:
+    learner: {dropout: 0.01, critic.layer_norm: true}
+
+- algorithms: [redq, droq]
+  tasks: [Hopper-v*]
+  settings: {steps: 125000, learner.temperature.entropy_per_action: -0.333333}
+
+- algorithms: [redq, droq]
+  tasks: [Walker2d-v*, HalfCheetah-v*, Ant-v*]
+  settings: {steps: 300000}
+
+- algorithms: [redq, droq]
+  tasks: [Humanoid-v*]
+  settings: {learner.temperature.entropy_per_action: -0.117647}
+
+- {algorithms: [droq], tasks: [Hopper-v*], settings: {learner.dropout: 0.0001}}
+- {algorithms: [droq], tasks: [Walker2d-v*], settings: {learner.dropout: 0.005}}
+- {algorithms: [droq], tasks: [Humanoid-v*], settings: {learner.dropout: 0.1}}
+
+# The DQN family and PPO as in CleanRL, and IMPALA as in Acme. On Atari our steps are frames.
+- algorithms: [dqn, c51, rainbow]
+  settings:
+    steps: 500000
+    warmup: 10000
+    replay: {capacity: 10000, batch_size: 128, updates_per_step: 0.1}
+    learner: {target_every: 50, epsilon: [[0, 1], [250000, 0.05]]}
+
+- algorithms: [c51, rainbow]
+  settings:
+    learner.network.atoms: {count: 101, low: -100, high: 100}
+
+- algorithms: [ppo, impala]
+  settings:
+    warmup: 0
+    learner.network: {hidden: [64, 64], activation: tanh, head_scale: 0.01}
+
+- algorithms: [ppo]
+  settings:
+    learner:
+      learning_rate: [[0, 3e-4], [1000000, 0]]
+      clipping.norm: 0.5
+      value_limit: 0.2
+      normalise_observations: true
+      rewards: scaled
+
+- algorithms: [ppo]
+  tasks: [CartPole-v*, Acrobot-v*, MountainCar-v*, ALE/*]
+  settings:
+    steps: 500000
+    env.copies: 4
+    unroll.length: 128
+    learner:
+      learning_rate: [[0, 2.5e-4], [500000, 0]]
+      epochs: 4
+      minibatch: 128
+      entropy_weight: 0.01
+      normalise_observations: false
+      rewards: raw
+
+- algorithms: [impala]
+  settings:
+    steps: 1000000
+    env.copies: 32
+    unroll: {length: 20, lag: 1}
+    learner: {learning_rate: 2e-4, clipping.norm: 40, entropy_weight: 0.01}
+
+- tasks: [ALE/*]
+  settings: {steps: 40000000, eval_every: 1000000, checkpoint_every: 1000000}
+
+- algorithms: [dqn, c51, rainbow]
+  tasks: [ALE/*]
+  settings:
+    warmup: 320000
+    replay: {capacity: 1000000, batch_size: 32, updates_per_step: 0.0625}
+    learner:
+      network.hidden: [512]
+      learning_rate: 1e-4
+      target_every: 250
+      epsilon: [[0, 1], [4000000, 0.01]]
+      clip_rewards: true
+
+- algorithms: [c51, rainbow]
+  tasks: [ALE/*]
+  settings:
+    learner.network.atoms: {count: 51, low: -10, high: 10}
+
+- algorithms: [rainbow]
+  settings:
+    replay: {n_step: 3, priorities: {exponent: 0.5, correction: [[0, 0.4], [500000, 1]]}}
+    learner: {double: true, epsilon: 0, network: {dueling: true, noisy: true}}
+
+- algorithms: [rainbow]
+  tasks: [ALE/*]
+  settings:
+    replay.priorities.correction: [[0, 0.4], [40000000, 1]]
+    learner: {learning_rate: 6.25e-5, adam_epsilon: 1.5e-4, target_every: 2000}
+
+- algorithms: [ppo, impala]
+  tasks: [ALE/*]
+  settings:
+    learner: {network: {hidden: [512], activation: relu, head_scale: 0.01}, rewards: clipped}
+
+- algorithms: [ppo]
+  tasks: [ALE/*]
+  settings: {learner.learning_rate: [[0, 2.5e-4], [40000000, 0]]}

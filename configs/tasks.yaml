@@ -15,3 +15,8 @@
 - tasks: [dm_control/*]
   settings:
     env.action_repeat: 2
+
+- tasks: [ALE/*]
+  settings:
+    env: {atari: true, action_repeat: 4, frame_stack: 4}
+    eval_max_steps: 108000

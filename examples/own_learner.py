@@ -15,8 +15,10 @@ class HuberSAC(SAC):
         delta: float = 1.0
         """Errors beyond this count linearly."""
 
-    def critic_loss(self, obs: Tensor, action: Tensor, target: Tensor) -> Tensor:
-        values = self.critics(obs, action)  # [critics, B]
+    def critic_loss(
+        self, obs: Tensor, action: Tensor, target: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        values = self.critics(obs, action, mask)  # [critics, B]
         return len(values) * huber_loss(values, target.expand_as(values), delta=self.settings.delta)
 
 

@@ -1,59 +1,90 @@
 """A trained actor with its space adapter: the form in which a policy is used and stored."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from mbrl import storage
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, describe
 from mbrl.nn.actor import Actor
 from mbrl.nn.mlp import NetworkSettings
+from mbrl.nn.policy_value import PolicyValue
+from mbrl.nn.q_network import QNetwork, QNetworkSettings
 
 FORMAT = 1
 
+# The networks that can be stored, with their settings. A stored policy never names other code.
+_KINDS: dict[str, tuple[Any, Any]] = {
+    "gaussian_actor": (partial(Actor, stochastic=True), NetworkSettings),
+    "deterministic_actor": (partial(Actor, stochastic=False), NetworkSettings),
+    "q_network": (QNetwork, QNetworkSettings),
+    "policy_value": (PolicyValue, NetworkSettings),
+}
+
 
 class Policy:
-    """`policy(observation)` is the noise-free action, both in the environment's own terms."""
+    """`policy(observation)` is the noise-free action, both in the environment's own terms.
 
-    def __init__(self, actor: Actor, adapter: Adapter) -> None:
-        self.actor, self.adapter = actor, adapter
+    With `env.frame_stack` it remembers the last frames: call `reset()` when an episode begins.
+    """
 
-    def __call__(self, observation: Any) -> np.ndarray:
+    def __init__(self, network: nn.Module, adapter: Adapter) -> None:
+        self.network, self.adapter = network, adapter
+        self._kind = _kind_of(network)
+        self._stack: np.ndarray | None = None
+
+    def __call__(self, observation: Any) -> Any:
         try:
-            obs = self.adapter.flatten(observation)
+            self._stack = self.adapter.stacked(observation, self._stack)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(
                 f"this policy takes one observation of {self.adapter.observation_space}; "
                 f"make the environment with the run's options ({describe(error)})"
             ) from error
-        return self.adapter.to_env(self.act(obs))
+        return self.adapter.to_env(self.act(self._stack))
+
+    def reset(self) -> None:
+        self._stack = None
 
     def act(self, obs: np.ndarray) -> np.ndarray:
-        """Flat float32 [S] to [A] in [−1, 1]."""
+        """In the toolkit's terms: [S] to [A]."""
         with torch.inference_mode():
-            inputs = torch.from_numpy(obs[None]).to(self.actor.normaliser.mean.device)
-            action: np.ndarray = self.actor(inputs).cpu().numpy()[0]
+            inputs = torch.from_numpy(obs[None]).to(next(self.network.buffers()).device)
+            action: np.ndarray = self.network(inputs).cpu().numpy()[0]
         return action
 
     def save(self, folder: Path) -> None:
+        settings: Any = self.network.settings
         description = {
             "format": FORMAT,
+            "kind": self._kind,
+            "network": settings.model_dump(mode="json"),
             "spaces": self.adapter.to_json(),
-            "network": self.actor.network.settings.model_dump(mode="json"),
-            "stochastic": self.actor.stochastic,
         }
-        storage.save_module(folder, "policy", description, self.actor)
+        storage.save_module(folder, "policy", description, self.network)
 
     @classmethod
     def load(cls, folder: Path) -> "Policy":
         stored = storage.read_json(folder / "policy.json", FORMAT)
         with storage.reading(folder):
-            adapter = Adapter.from_json(stored["spaces"])
-            network = NetworkSettings.model_validate(stored["network"])
-            sizes = adapter.obs_size, adapter.action_size
-            actor = Actor(*sizes, network, stored["stochastic"], np.random.default_rng(0))
-            storage.load_weights(folder, actor)
-        return cls(actor, adapter)
+            adapter, (build, settings) = Adapter.from_json(stored["spaces"]), _KINDS[stored["kind"]]
+            shape = settings.model_validate(stored["network"])
+            network = build(adapter.shapes, shape, np.random.default_rng(0))
+            storage.load_weights(folder, network)
+        return cls(network, adapter)
+
+
+def _kind_of(network: nn.Module) -> str:
+    if type(network) is Actor:
+        return "gaussian_actor" if network.stochastic else "deterministic_actor"
+    for kind, (build, _) in _KINDS.items():
+        if type(network) is build:
+            return kind
+    raise InputError(
+        "a learner's policy must be an Actor, a QNetwork or a PolicyValue, to be stored"
+    )

@@ -11,7 +11,7 @@ from torch import Tensor
 from mbrl.data.replay import Replay
 from mbrl.data.transitions import Transitions
 from mbrl.dynamics import Noise
-from mbrl.learners.base import Learner
+from mbrl.learners.actor_critic import ActorCritic
 from mbrl.randomness import normal
 from mbrl.settings import (
     Count,
@@ -58,7 +58,7 @@ class Rollouts:
         self,
         settings: RolloutSettings,
         model: WorldModel,
-        learner: Learner,
+        learner: ActorCritic,
         rng: np.random.Generator,
     ) -> None:
         self.settings, self.model, self.learner, self.rng = settings, model, learner, rng
@@ -83,7 +83,7 @@ class Rollouts:
         rows = self._roll(real[real.draw(settings.starts, self.rng)].obs, length)
         self._refills = [*self._refills, [len(rows), settings.starts * length]][-settings.keep :]
         self.buffer.keep_newest(sum(stored for stored, _ in self._refills[:-1]), room=len(rows))
-        self.buffer.add_packed(rows)
+        self.buffer.append(rows)
         self.metrics["rollouts/length"] = len(rows) / settings.starts
 
     @property

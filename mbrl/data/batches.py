@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mbrl.data.transitions import Transitions
+from mbrl.ops.returns import n_step_target
 
 
 class Batch(NamedTuple):
@@ -18,6 +19,7 @@ class Batch(NamedTuple):
     next_obs: Tensor  # [n, B, S]
     used: Tensor  # [n, B], false on padding
     terminated: Tensor  # [B], at the window's last step
+    weights: Tensor | None = None  # [B], under prioritised replay
 
     @classmethod
     def of(cls, windows: Transitions, used: np.ndarray) -> "Batch":
@@ -31,3 +33,9 @@ class Batch(NamedTuple):
             windows.terminated[-1],
         )
         return cls(*(torch.from_numpy(np.ascontiguousarray(field)) for field in fields))
+
+    def target(self, final_value: Tensor, discount: float, bonuses: Tensor | None = None) -> Tensor:
+        """The n-step target [B], given the value [B] of each window's last next state."""
+        return n_step_target(
+            self.rewards, self.used, self.terminated, final_value, discount, bonuses
+        )

@@ -8,36 +8,42 @@ import numpy as np
 from mbrl.envs import snapshots
 from mbrl.envs.making import Env, EnvSettings, bounded_actions
 from mbrl.envs.spaces import Adapter
-from mbrl.errors import RunError, describe
+from mbrl.errors import InputError, RunError, describe
 
 
 class Adapted(gym.Env[np.ndarray, np.ndarray]):
-    """Flat finite observations, actions in [−1, 1] and action repeat.
+    """Flat finite observations, flat actions, action repeat and frame stacking.
 
     A step's info holds only `steps`, the simulator steps that it took.
     """
 
     def __init__(self, env: Env, settings: EnvSettings) -> None:
-        self.env = env
-        self._repeat = settings.action_repeat
+        self.env, self._repeat = env, settings.action_repeat
+        self._steps_per_call = settings.action_repeat if settings.atari else 1
+        self._closed = False
         try:
             actions = bounded_actions(env.action_space, settings.action_bounds)
-            self.adapter = Adapter(env.observation_space, actions)
-        except Exception:
+            self.adapter = Adapter(env.observation_space, actions, settings.frame_stack)
+        except InputError:
             env.close()
             raise
         self.metadata = {"render_modes": []}
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self.adapter.obs_size,))
-        self.action_space = gym.spaces.Box(-1, 1, (self.adapter.action_size,))
+        size = (self.adapter.obs_size,)
+        pixels = gym.spaces.Box(0, 255, size, np.uint8)
+        self.observation_space = (
+            pixels if self.adapter.shapes.image else gym.spaces.Box(-np.inf, np.inf, size)
+        )
+        self.action_space = gym.spaces.Box(-np.inf, np.inf, (self.adapter.action_size,))
+        self._obs = np.zeros(size, self.observation_space.dtype)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         try:
-            obs = self.adapter.flatten(self.env.reset(seed=seed)[0])
+            self._obs = self.adapter.stacked(self.env.reset(seed=seed)[0], None)
         except Exception as error:
             raise RunError(f"the environment failed in reset: {describe(error)}") from error
-        return _finite(obs, "observation"), {}
+        return _finite(self._obs, "observation"), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total, steps, terminated, truncated = 0.0, 0, False, False
@@ -45,30 +51,29 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
             while steps < self._repeat and not (terminated or truncated):
                 raw, reward, terminated, truncated, _ = self.env.step(self.adapter.to_env(action))
                 total += np.asarray(reward).item()
-                steps += 1
-            obs = self.adapter.flatten(raw)
+                steps += self._steps_per_call
+            self._obs = self.adapter.stacked(raw, self._obs)
         except Exception as error:
             raise RunError(f"the environment failed in step: {describe(error)}") from error
         _finite(np.float32(total), "reward")
-        return (
-            _finite(obs, "observation"),
-            total,
-            bool(terminated),
-            bool(truncated),
-            {"steps": steps},
-        )
+        flags = bool(terminated), bool(truncated)
+        return _finite(self._obs, "observation"), total, *flags, {"steps": steps}
 
     def close(self) -> None:
-        self.env.close()
+        if not self._closed:
+            self._closed = True
+            self.env.close()
 
     # A property, because a vector environment can set a different value on each of its copies.
     @property
-    def snapshot(self) -> list[Any] | None:
-        return snapshots.capture(self.env)
+    def snapshot(self) -> dict[str, Any] | None:
+        layers = snapshots.capture(self.env)
+        return None if layers is None else {"layers": layers, "obs": self._obs}
 
     @snapshot.setter
-    def snapshot(self, saved: list[Any]) -> None:
-        snapshots.restore(self.env, saved)
+    def snapshot(self, saved: dict[str, Any]) -> None:
+        snapshots.restore(self.env, saved["layers"])
+        self._obs = saved["obs"]
 
 
 def _finite(values: Any, part: str) -> Any:

@@ -16,7 +16,7 @@ Env = gym.Env[Any, Any]
 Factory = Callable[..., Env]
 
 # Modules that register environments and come with Gymnasium or with one of our extras.
-_EXTRA_OF_MODULE = {"shimmy": "dmc"}
+_EXTRA_OF_MODULE = {"shimmy": "dmc", "ale_py": "atari"}
 _TRUSTED_WRAPPERS = "gymnasium.wrappers:"
 
 
@@ -36,6 +36,10 @@ class EnvSettings(Settings):
     """Applied in order, innermost first."""
     action_repeat: int = Field(default=1, ge=1, le=1000)
     """Simulator steps for each action. Their rewards are summed."""
+    atari: bool = False
+    """Standard Atari preprocessing: no-op starts, the maximum of two frames, 84×84 grey."""
+    frame_stack: int = Field(default=1, ge=1, le=16)
+    """Images in an observation: the newest and those before it."""
     action_bounds: tuple[float, float] | None = None
     """[low, high] for action dimensions that declare no bound."""
     copies: int = Field(default=1, ge=1, le=1024)
@@ -69,12 +73,19 @@ def make_env(settings: EnvSettings, factory: Factory | None = None, **overrides:
     factory = factory or _find_factory(settings.id)
     wrappers = [(import_object(wrapper.path), wrapper.kwargs) for wrapper in settings.wrappers]
     env = None
+    if settings.atari:  # the preprocessing does the repeating
+        import_extra("cv2", "atari")
+        ale = import_extra("ale_py", "atari")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+        overrides |= {"frameskip": 1}
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*(settotalmass|is out of date)")
             env = factory(**settings.kwargs | overrides)
         if not isinstance(env, gym.Env):
             raise TypeError(f"expected a gymnasium.Env, not {type(env).__name__}")
+        if settings.atari:
+            env = gym.wrappers.AtariPreprocessing(env, frame_skip=settings.action_repeat)
         for wrapper, kwargs in wrappers:
             env = wrapper(env, **kwargs)
     except Exception as error:

@@ -19,7 +19,11 @@ _STATELESS_WRAPPERS = {
     "OrderEnforcing", "PassiveEnvChecker", "RescaleAction", "RescaleObservation",
     "ReshapeObservation",
 }  # fmt: skip
-_WRAPPER_ATTRIBUTES = {"TimeLimit": ["_elapsed_steps"], "TimeAwareObservation": ["timesteps"]}
+_WRAPPER_ATTRIBUTES = {
+    "TimeLimit": ["_elapsed_steps"],
+    "TimeAwareObservation": ["timesteps"],
+    "AtariPreprocessing": ["lives", "game_over", "obs_buffer"],
+}
 # These lag the joint positions after a step, and Ant and Humanoid read them before the next.
 _LAGGING_ARRAYS = ("xpos", "xipos")
 # DeepMind Control's tasks place targets and obstacles by editing the model at each reset.
@@ -78,7 +82,10 @@ def _recipe(layer: Env) -> _Recipe | None:
             )
         )
     if kind.__module__.startswith("gymnasium.envs.classic_control"):
-        return _with_generator(_attributes("state"))
+        extra = ["steps_beyond_terminated"] if kind.__name__ == "CartPoleEnv" else []
+        return _with_generator(_attributes("state", *extra))
+    if kind.__module__ == "ale_py.env":
+        return _with_generator(_Recipe(_save_atari, _load_atari))
     if kind.__name__ == "DmControlCompatibilityV0":
         suite_task = type(vars(layer)["_env"].task).__module__.startswith("dm_control.suite")
         return _Recipe(_save_control_suite, _load_control_suite) if suite_task else None
@@ -141,3 +148,13 @@ def _load_control_suite(layer: Any, saved: State) -> None:
     _load_physics(model, env.physics.data.ptr, saved["physics"])
     env.task.random.set_state(saved["generator"])
     env._step_count = saved["step_count"]
+
+
+def _save_atari(env: Any) -> State:
+    return {"emulator": np.frombuffer(env.clone_state(include_rng=True).serialize(), np.uint8)}
+
+
+def _load_atari(env: Any, saved: State) -> None:
+    from ale_py import ALEState
+
+    env.restore_state(ALEState(saved["emulator"].tobytes()))

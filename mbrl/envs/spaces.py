@@ -1,7 +1,7 @@
 """The one boundary between an environment's own terms and flat float32 with actions in [−1, 1]."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -9,26 +9,61 @@ from gymnasium import Space, spaces
 from mbrl.errors import InputError
 
 
+class Shapes(NamedTuple):
+    """What a network needs to know of a task."""
+
+    obs_size: int
+    action_size: int
+    choices: tuple[int, ...] = ()  # for discrete actions: how many each component has
+    image: tuple[int, int, int] | None = None  # channels, height and width
+
+
 class Adapter:
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        if not isinstance(action_space, spaces.Box) or not math.prod(action_space.shape):
-            raise InputError(f"actions must be a continuous Box, and these are {action_space}")
-        if not action_space.is_bounded():
-            raise InputError(
-                f"the action space {action_space} is unbounded; "
-                "give it bounds with --set 'env.action_bounds=[LOW, HIGH]'"
-            )
+    """Inside, a discrete action is its components' indices from 0, and an image is flat bytes."""
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], frames: int = 1
+    ) -> None:
         _describe(observation_space)
         self.observation_space, self.action_space = observation_space, action_space
-        self.obs_size, self.action_size = map(spaces.flatdim, (observation_space, action_space))
-        low, high = (bound.astype(np.float64).ravel() for bound in self._action_bounds())
-        self.action_centre, self.action_reach = (high + low) / 2, (high - low) / 2
+        self.action_shape = action_space.shape or ()
+        self.frames = frames
+        self.obs_size, self.action_size = (
+            frames * spaces.flatdim(observation_space),
+            math.prod(self.action_shape),
+        )
+        self.action_kind, self._low, self._high = _action_range(action_space)
+        low, high = (bound.astype(np.float64).ravel() for bound in (self._low, self._high))
+        choices: tuple[int, ...] = ()
+        if self.action_kind == "Box":
+            self.action_centre, self.action_reach = (high + low) / 2, (high - low) / 2
+        else:
+            self.action_centre, self.action_reach = low, np.ones_like(low)
+            choices = tuple(int(count) for count in high - low + 1)
+        image = image_shape(observation_space)
+        self._channels_last = image is not None and image != observation_space.shape
+        if frames > 1 and not image:
+            raise InputError("env.frame_stack is for images; for states, use a wrapper")
+        stack = image and (frames * image[0], *image[1:])
+        self.shapes = Shapes(self.obs_size, self.action_size, choices, stack)
 
-    def _action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.action_space.low, self.action_space.high
+    def stacked(self, observation: Any, previous: np.ndarray | None) -> np.ndarray:
+        """[S]: the newest `frames` observations, oldest first. An episode's first fills the stack."""
+        newest = self.flatten(observation)
+        if self.frames == 1 or previous is None:
+            return np.tile(newest, self.frames)
+        return np.concatenate([previous[len(newest) :], newest])
 
     def flatten(self, observation: Any) -> np.ndarray:
-        """One observation as a new [S] array. Discrete parts become one-hot."""
+        """One observation as a new flat array. Discrete parts become one-hot."""
+        if self.shapes.image:
+            pixels = np.array(observation, dtype=np.uint8).reshape(
+                self.observation_space.shape or ()
+            )
+            channels_first = (
+                pixels.transpose(2, 0, 1) if pixels.ndim == 3 and self._channels_last else pixels
+            )
+            return channels_first.flatten()
         if not isinstance(self.observation_space, spaces.Box):
             observation = spaces.flatten(self.observation_space, observation)
         return np.array(observation, dtype=np.float32).reshape(self.obs_size)
@@ -36,7 +71,7 @@ class Adapter:
     def flatten_batch(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray, bool]:
         """[B, S], [B, A], and whether one unbatched pair was given. Flat observations pass too."""
         actions = np.asarray(actions, dtype=np.float64)
-        single = actions.shape == self.action_space.shape
+        single = actions.shape == self.action_shape
         if single:
             observations, actions = [observations], actions[None]
         if isinstance(self.observation_space, spaces.Box) or _is_flat(observations, self.obs_size):
@@ -53,14 +88,15 @@ class Adapter:
         assert isinstance(flat, spaces.Box)
         return flat.low.astype(np.float64), flat.high.astype(np.float64)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        """[..., A] in [−1, 1] to the environment's shape, range and type."""
-        space = self.action_space
+    def to_env(self, action: np.ndarray) -> Any:
+        """[..., A] to the environment's shape, range and type."""
+        dtype = self.action_space.dtype
         scaled = self.action_centre + self.action_reach * action
-        if not np.issubdtype(space.dtype, np.floating):
+        if not np.issubdtype(dtype, np.floating):
             scaled = np.rint(scaled)
-        shaped = scaled.reshape((*action.shape[:-1], *space.shape))
-        return np.asarray(np.clip(shaped, *self._action_bounds()), dtype=space.dtype)
+        shaped = scaled.reshape((*action.shape[:-1], *self.action_shape))
+        result = np.asarray(np.clip(shaped, self._low, self._high), dtype=dtype)
+        return result[()] if self.action_kind == "Discrete" else result
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         """[B, ...] in the environment's terms to [B, A]."""
@@ -71,11 +107,40 @@ class Adapter:
         return {
             "observation": _describe(self.observation_space),
             "action": _describe(self.action_space),
+            "frames": self.frames,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Adapter":
-        return cls(_rebuild(stored["observation"]), _rebuild(stored["action"]))
+        return cls(_rebuild(stored["observation"]), _rebuild(stored["action"]), stored["frames"])
+
+
+def image_shape(space: Space[Any]) -> tuple[int, int, int] | None:
+    """Channels, height and width, for a Box of bytes in two dimensions or three."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        return None
+    match space.shape:
+        case height, width:
+            return 1, height, width
+        case first, second, third:  # the channels are the shorter end
+            return (third, first, second) if third < first else (first, second, third)
+    return None
+
+
+def _action_range(space: Space[Any]) -> tuple[str, np.ndarray, np.ndarray]:
+    match space:
+        case spaces.Box() if not space.is_bounded():
+            raise InputError(
+                f"the action space {space} is unbounded; "
+                "give it bounds with --set 'env.action_bounds=[LOW, HIGH]'"
+            )
+        case spaces.Box() if space.low.size:
+            return "Box", space.low, space.high
+        case spaces.Discrete():
+            return "Discrete", np.array(space.start), np.array(space.start + space.n - 1)
+        case spaces.MultiDiscrete():
+            return "MultiDiscrete", space.start, space.start + space.nvec - 1
+    raise InputError(f"actions must be Box, Discrete or MultiDiscrete, and these are {space}")
 
 
 def _is_flat(observations: Any, size: int) -> bool:
@@ -87,12 +152,16 @@ def _is_flat(observations: Any, size: int) -> bool:
 
 def _describe(space: Space[Any]) -> dict[str, Any]:
     match space:
-        case spaces.Box() if space.dtype == np.uint8 and len(space.shape) >= 3:
-            raise InputError(f"observations must be states, and these are images: {space}")
         case spaces.Box():
-            # As text, because JSON has no infinity.
-            low, high = (np.array(bound).astype(str).tolist() for bound in (space.low, space.high))
-            return {"type": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
+            # As text, because JSON has no infinity; and once, if all entries are alike.
+            low, high = (
+                np.array(bound.flat[0] if len(np.unique(bound)) == 1 else bound)
+                .astype(str)
+                .tolist()
+                for bound in (space.low, space.high)
+            )
+            layout = {"shape": list(space.shape), "dtype": str(space.dtype)}
+            return {"type": "Box", "low": low, "high": high} | layout
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
@@ -117,7 +186,7 @@ def _rebuild(stored: dict[str, Any]) -> Space[Any]:
     match stored["type"]:
         case "Box":
             dtype = np.dtype(stored["dtype"])
-            low, high = (np.array(stored[key]) for key in ("low", "high"))
+            low, high = (np.full(stored["shape"], stored[key]) for key in ("low", "high"))
             if dtype.kind == "b":
                 low, high = np.array(low == "True"), np.array(high == "True")
             return spaces.Box(low.astype(dtype), high.astype(dtype), low.shape, dtype.type)

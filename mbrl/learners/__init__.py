@@ -1,17 +1,25 @@
-"""One algorithm a file. Subclass `Learner`, `SoftLearner` or an algorithm to write your own."""
+"""One algorithm a file. To write your own, subclass one of them or one of their bases."""
 
-from mbrl.learners.base import Context, Learner
+from mbrl.learners.base import Learner
 from mbrl.learners.ddpg import DDPG
+from mbrl.learners.dqn import DQN
+from mbrl.learners.impala import Impala
+from mbrl.learners.ppo import PPO
 from mbrl.learners.sac import SAC
 from mbrl.learners.soft import SoftLearner
 from mbrl.learners.steve import Steve
+from mbrl.learners.td3 import TD3
 from mbrl.learners.value_gradient import ValueGradient
 
-__all__ = ["DDPG", "SAC", "Context", "Learner", "SoftLearner", "Steve", "ValueGradient"]
+__all__ = ["DDPG", "DQN", "PPO", "SAC", "TD3", "Impala", "SoftLearner", "Steve", "ValueGradient"]
 
 LEARNERS: dict[str, type[Learner]] = {
     "sac": SAC,
     "ddpg": DDPG,
+    "td3": TD3,
     "value_gradient": ValueGradient,
     "steve": Steve,
+    "dqn": DQN,
+    "ppo": PPO,
+    "impala": Impala,
 }

@@ -1,14 +1,15 @@
-"""Soft actor-critic (Haarnoja et al. 2018), with n-step targets."""
+"""Soft actor-critic (Haarnoja et al. 2018) with n-step targets. DroQ and REDQ are settings of it."""
 
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from mbrl.data.batches import Batch
 from mbrl.learners.base import Metrics
 from mbrl.learners.soft import SoftLearner, SoftSettings
-from mbrl.ops.returns import n_step_target
 from mbrl.randomness import normal
 from mbrl.settings import Count
 
@@ -18,6 +19,18 @@ class SACSettings(SoftSettings):
     """Critic updates per update of the actor and the temperature."""
     window_entropy: bool = True
     """Count the entropy bonus of the states inside an n-step window, not only of its last."""
+    target_subset: Count | None = None
+    """Each target is the minimum over this many randomly chosen critics. All if null."""
+    actor_value: Literal["min", "mean"] = "min"
+    """How the actor's objective combines the critics."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Share of the critics' hidden units dropped in every pass, targets included."""
+
+    @model_validator(mode="after")
+    def _check(self) -> "SACSettings":
+        if (self.target_subset or 0) > self.critics:
+            raise ValueError(f"target_subset cannot exceed the {self.critics} critics")
+        return self
 
 
 class SAC(SoftLearner):
@@ -25,34 +38,53 @@ class SAC(SoftLearner):
     settings: SACSettings
 
     def draw(self, batch: Batch) -> tuple[Any, ...]:
-        steps, rows = batch.rewards.shape
-        noise = normal(self.rng, steps + 1, rows, self.context.action_size)
-        return noise, (self.updates + 1) % self.settings.actor_every == 0
+        settings, (steps, rows) = self.settings, batch.rewards.shape
+        update_actor = (self.updates + 1) % settings.actor_every == 0
+        subset = uniform = None
+        if settings.target_subset:
+            subset = torch.from_numpy(
+                self.rng.permutation(settings.critics)[: settings.target_subset]
+            )
+        if settings.dropout:  # one mask for each pass: target, critics' loss, actor's loss
+            shape = 2 + update_actor, settings.critics, rows, sum(settings.critic.hidden)
+            uniform = torch.from_numpy(self.rng.random(shape, dtype=np.float32))
+        return normal(self.rng, steps + 1, rows, self.action_size), update_actor, subset, uniform
 
     @torch.no_grad()
-    def target(self, batch: Batch, noise: Tensor) -> Tensor:
+    def target(
+        self, batch: Batch, noise: Tensor, subset: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         """y [B], from action noise [n, B, A]."""
         scored = len(noise) if self.settings.window_entropy else 1
         actions, log_probs = self.actor.sample(
             batch.next_obs[-scored:].flatten(0, 1), noise[-scored:].flatten(0, 1)
         )
         bonuses = -self.temperature() * log_probs.view(scored, -1)
-        last_action = actions[-len(batch.obs) :]
-        value = self.critics.target(batch.next_obs[-1], last_action).amin(0) + bonuses[-1]
+        values = self.critics.target(batch.next_obs[-1], actions[-len(batch.obs) :], mask)
+        value = (values if subset is None else values[subset]).amin(0) + bonuses[-1]
         inside = bonuses if self.settings.window_entropy else None
-        return n_step_target(
-            batch.rewards, batch.used, batch.terminated, value, self.settings.discount, inside
-        )
+        return batch.target(value, self.settings.discount, inside)
 
-    def learn(self, batch: Batch, noise: Tensor, update_actor: bool) -> Metrics:
-        critic_loss = self.critic_loss(batch.obs, batch.action, self.target(batch, noise[1:]))
+    def learn(
+        self,
+        batch: Batch,
+        noise: Tensor,
+        update_actor: bool,
+        subset: Tensor | None,
+        uniform: Tensor | None,
+    ) -> Metrics:
+        rate = self.settings.dropout
+        masks = [None] * 3 if uniform is None else list((uniform >= rate) / (1 - rate))
+        target = self.target(batch, noise[1:], subset, masks[0])
+        critic_loss = self.critic_loss(batch.obs, batch.action, target, mask=masks[1])
         self.critic_optimiser.minimise(critic_loss)
         self.update_target_critics()
         if not update_actor:
             return {"critic_loss": critic_loss}
 
         action, log_prob = self.actor.sample(batch.obs, noise[0])
-        value = self.critics(batch.obs, action).amin(0)
+        values = self.critics(batch.obs, action, masks[2])
+        value = values.amin(0) if self.settings.actor_value == "min" else values.mean(0)
         actor_loss = (self.temperature() * log_prob - value).mean()
         self.actor_optimiser.minimise(actor_loss)
         self.update_policy()

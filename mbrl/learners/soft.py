@@ -4,26 +4,27 @@ from typing import Literal
 
 from torch import Tensor
 
-from mbrl.learners.base import Context, Learner, LearnerSettings, Metrics
+from mbrl.learners.actor_critic import ActorCritic, ActorCriticSettings
+from mbrl.learners.base import Context, Metrics
 from mbrl.learners.exploration import ActionNoise
 from mbrl.nn.temperature import Temperature, TemperatureSettings
 
 
-class SoftSettings(LearnerSettings):
+class SoftSettings(ActorCriticSettings):
     temperature: TemperatureSettings = TemperatureSettings()
     """The weight of the entropy bonus."""
     exploration: Literal["gaussian", "pink"] = "gaussian"
     """The noise behind real actions: independent between steps, or with power ∝ 1/f."""
 
 
-class SoftLearner(Learner):
+class SoftLearner(ActorCritic):
     Settings = SoftSettings
     stochastic = True
 
     def __init__(self, settings: SoftSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.temperature = Temperature(settings.temperature, context.action_size)
-        shape = context.copies, context.action_size
+        self.temperature = Temperature(settings.temperature, self.action_size)
+        shape = context.copies, self.action_size
         self.noise = ActionNoise(settings.exploration, shape, context.streams["exploration"])
 
     def behave(self, obs: Tensor, noise: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Steve(SoftLearner):
     def draw(self, batch: Batch) -> tuple[Any, ...]:
         horizon = count_at(self.settings.horizon, self.env_steps)
         rows = self.model.members * len(batch.obs)
-        action_noise = normal(self.rng, horizon + 1, rows, self.context.action_size)
+        action_noise = normal(self.rng, horizon + 1, rows, self.action_size)
         return action_noise, self.model.draw(horizon, rows, self.rng, by_member=True)
 
     def target(

@@ -36,7 +36,7 @@ class ValueGradient(SoftLearner):
 
     def draw(self, batch: Batch) -> tuple[Any, ...]:
         horizon, rows = count_at(self.settings.horizon, self.env_steps), len(batch.obs)
-        action_noise = normal(self.rng, horizon + 1, rows, self.context.action_size)
+        action_noise = normal(self.rng, horizon + 1, rows, self.action_size)
         return action_noise, self.model.draw(horizon, rows, self.rng)
 
     def losses(

@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
+from mbrl.envs.spaces import Shapes
 from mbrl.nn.mlp import MLP, NetworkSettings
 from mbrl.nn.normaliser import Normaliser
 from mbrl.ops.gaussians import squashed_sample
@@ -14,18 +15,12 @@ class Actor(nn.Module):
     """tanh of a network's output; if `stochastic`, of a Gaussian around it."""
 
     def __init__(
-        self,
-        obs_size: int,
-        action_size: int,
-        settings: NetworkSettings,
-        stochastic: bool,
-        rng: np.random.Generator,
+        self, shapes: Shapes, settings: NetworkSettings, rng: np.random.Generator, stochastic: bool
     ) -> None:
         super().__init__()
-        self.action_size = action_size
-        self.stochastic = stochastic
-        self.normaliser = Normaliser(obs_size)
-        self.network = MLP(obs_size, action_size * (2 if stochastic else 1), settings, rng)
+        self.settings, self.action_size, self.stochastic = settings, shapes.action_size, stochastic
+        self.normaliser = Normaliser(shapes.obs_size)
+        self.network = MLP(shapes.obs_size, self.action_size * (1 + stochastic), settings, rng)
 
     def forward(self, obs: Tensor) -> Tensor:
         """The noise-free action: [B, S] to [B, A]."""

@@ -27,15 +27,15 @@ class Critics(nn.Module):
         self.network = MLP(obs_size + action_size, 1, settings, rng, members=count)
         self.target_network = copy.deepcopy(self.network).requires_grad_(False)
 
-    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self._evaluate(self.network, obs, action)
+    def forward(self, obs: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._evaluate(self.network, obs, action, mask)
 
-    def target(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self._evaluate(self.target_network, obs, action)
+    def target(self, obs: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._evaluate(self.target_network, obs, action, mask)
 
-    def _evaluate(self, network: MLP, obs: Tensor, action: Tensor) -> Tensor:
+    def _evaluate(self, network: MLP, obs: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
         inputs = torch.cat([self.normaliser(obs), action], dim=-1)
-        return self.values.undo(network(inputs).squeeze(-1))
+        return self.values.undo(network(inputs, mask).squeeze(-1))
 
     def move_range(self, low: float, high: float, share: float) -> None:
         """Move the range of returns a `share` of the way to [low, high]."""

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from mbrl.settings import Settings
 
-Activation = Literal["relu", "silu", "hardswish"]
+Activation = Literal["relu", "silu", "hardswish", "tanh"]
 Widths = Annotated[
     tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(min_length=1, max_length=16)
 ]
@@ -32,6 +32,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Ten
     "relu": (functional.relu, lambda x: (x > 0).to(x.dtype)),
     "silu": (functional.silu, _silu_slope),
     "hardswish": (functional.hardswish, _hardswish_slope),
+    "tanh": (torch.tanh, lambda x: 1 - x.tanh().square()),
 }
 
 
@@ -66,7 +67,7 @@ class MLP(nn.Module):
         settings: NetworkSettings,
         rng: np.random.Generator,
         members: int = 1,
-        init: Literal["uniform", "truncated_normal"] = "uniform",
+        init: Literal["uniform", "truncated_normal", "orthogonal"] = "uniform",
     ) -> None:
         super().__init__()
         self.members = members
@@ -78,18 +79,26 @@ class MLP(nn.Module):
             shape = (members, fan_in + 1, fan_out)  # the last row is the bias
             if init == "uniform":
                 values = rng.uniform(-scale, scale, shape)
+            elif init == "orthogonal":
+                gain = settings.head_scale if depth == len(settings.hidden) else 2**0.5
+                left, _, right = np.linalg.svd(rng.normal(size=shape)[:, :-1], full_matrices=False)
+                values = np.pad(gain * left @ right, ((0, 0), (0, 1), (0, 0)))
             else:
                 values = _truncated_normal(rng, shape) * scale / 2
                 values[:, -1] = 0
             layers.append(Layer(values[:, :-1], values[:, -1:]))
         self.layers = nn.ModuleList(layers)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """[E, B, in], or [B, in] for all members alike, to [E, B, out]."""
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """[E, B, in], or [B, in] for all members alike, to [E, B, out].
+
+        `mask` [E, B, Σ hidden] multiplies the hidden units, for dropout.
+        """
         x = x.expand(self.members, -1, -1)
         *hidden, head = self.layers
-        for layer in hidden:
-            x = layer(x)
+        masks = () if mask is None else mask.split(list(self.settings.hidden), dim=-1)
+        for depth, layer in enumerate(hidden):
+            x = layer(x) * masks[depth] if masks else layer(x)
             if self.settings.layer_norm:
                 x = functional.layer_norm(x, x.shape[-1:])
             x = self.activation(x)

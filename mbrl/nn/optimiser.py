@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from mbrl.settings import Positive, Settings
 
 _BETAS = (0.9, 0.999)
-_EPSILON = 1e-8
 
 
 class Clipping(Settings):
@@ -35,9 +34,15 @@ class Adam(nn.Module):
     rate: Tensor
     bias_corrections: Tensor
 
-    def __init__(self, network: nn.Module, rate: float, clipping: Clipping | None = None) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        rate: float,
+        clipping: Clipping | None = None,
+        epsilon: float = 1e-8,
+    ) -> None:
         super().__init__()
-        self.clipping = clipping or Clipping()
+        self.clipping, self.epsilon = clipping or Clipping(), epsilon
         self._weights = network.parameters  # not a submodule: its owner saves the network
         self.register_buffer("rate", torch.tensor(rate))
         self.register_buffer("bias_corrections", torch.zeros(2))  # 1 − β^t
@@ -56,7 +61,7 @@ class Adam(nn.Module):
             first + (1 - _BETAS[0]) * (1 - first),
             second + (1 - _BETAS[1]) * (1 - second),
         )
-        step, epsilon = self.rate * second.sqrt() / first, _EPSILON * second.sqrt()
+        step, epsilon = self.rate * second.sqrt() / first, self.epsilon * second.sqrt()
         self.bias_corrections.copy_(torch.stack([first, second]))
         for weight, mean, square, gradient in zip(
             self._weights(),

@@ -124,9 +124,9 @@ def show_comparison(result: dict[str, Any]) -> None:
 
 
 def show_algorithms() -> None:
-    table = _table("Algorithm", "What it is", "Tasks with --preset paper")
+    table = _table("Algorithm", "What it is", "Tasks with published settings of their own")
     for name, algorithm in ALGORITHMS.items():
-        tasks = [task.removesuffix("-v*") for task in published_tasks(name) or ["any"]]
+        tasks = [task.removesuffix("-v*") for task in published_tasks(name) or ["–"]]
         table.add_row(name, algorithm.summary, ", ".join(tasks))
     _console().print(table)
 

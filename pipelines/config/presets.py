@@ -37,12 +37,12 @@ def preset_layers(preset: str, algorithm: str, env_id: str) -> list[dict[str, An
     return [layer["settings"] for layer in layers]
 
 
-def published_tasks(algorithm: str) -> list[str] | None:
-    """The id patterns for which a source gives settings, or None if it has one set for all."""
+def published_tasks(algorithm: str) -> list[str]:
+    """The id patterns for which the `paper` preset has settings beyond the algorithm's general ones."""
     layers = [layer for layer in _layers("paper") if algorithm in layer.get("algorithms", [])]
-    return sorted({task for layer in layers for task in layer.get("tasks", [])}) or None
+    return sorted({task for layer in layers for task in layer.get("tasks", [])})
 
 
 def is_published(algorithm: str, env_id: str) -> bool:
-    task = env_id.rpartition(":")[2]
-    return any(fnmatchcase(task, pattern) for pattern in published_tasks(algorithm) or ["*"])
+    task, patterns = env_id.rpartition(":")[2], published_tasks(algorithm) or ["*"]
+    return any(fnmatchcase(task, pattern) for pattern in patterns)

@@ -38,7 +38,8 @@ def resolve(
         raise InputError(unknown("preset", str(preset), PRESETS))
 
     named = {"algorithm": algorithm, "env": {"id": env_id}}
-    tree = _nested({"learner.kind": ALGORITHMS[algorithm].learners[0]})
+    sections: Tree = {section: {} for section in ALGORITHMS[algorithm].needs}
+    tree = _nested(sections | {"learner.kind": ALGORITHMS[algorithm].learners[0]})
     for layer in preset_layers(preset, algorithm, env_id):
         _merge(tree, _nested(layer))
     inherited = set(_keys(tree))

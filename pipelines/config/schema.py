@@ -4,11 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SerializeAsAny, model_validator
 
+from mbrl.data.priorities import PrioritySettings
 from mbrl.envs.making import EnvSettings
 from mbrl.errors import unknown
 from mbrl.imports import is_import_path
-from mbrl.learners import LEARNERS, Learner
-from mbrl.learners.base import LearnerSettings
+from mbrl.learners import DQN, LEARNERS
+from mbrl.learners.actor_critic import ActorCritic
+from mbrl.learners.base import Learner, LearnerSettings
+from mbrl.learners.on_policy import OnPolicyLearner
 from mbrl.settings import (
     Count,
     Positive,
@@ -37,6 +40,24 @@ class ReplaySettings(Settings):
     """Rewards in each critic target before it bootstraps."""
     updates_per_step: Annotated[Schedule, scheduled_within(0, 1000)] = 1.0
     """Updates per real step after the warm-up. May be a fraction, or a schedule."""
+    priorities: PrioritySettings | None = None
+    """Draw rows by their error. `{}` turns it on with the defaults."""
+
+
+class RaySettings(Settings):
+    actors: int = Field(default=2, ge=1, le=4096)
+    """Ray actors, each with `env.copies` environments."""
+    address: str = "local"
+    """`local` starts Ray on this machine. `auto` or `HOST:PORT` joins a cluster."""
+
+
+class UnrollSettings(Settings):
+    length: Rows = 2048
+    """T: steps of each environment in an unroll."""
+    lag: int = Field(default=0, ge=0, le=100)
+    """Unrolls that wait to be learned from; with Ray, the most that each actor is asked for."""
+    ray: RaySettings | None = None
+    """Gather unrolls in Ray actors. Such a run does not repeat or resume exactly."""
 
 
 class RunConfig(Settings):
@@ -84,8 +105,10 @@ class RunConfig(Settings):
     """The task."""
     learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(LEARNERS, Learner)]
     """The agent and its update."""
-    replay: ReplaySettings = ReplaySettings()
+    replay: ReplaySettings | None = None
     """Real data, and the batches drawn from it."""
+    unroll: UnrollSettings | None = None
+    """Fresh data, for `ppo` and `impala`."""
     model: Annotated[SerializeAsAny[ModelSettings] | None, chosen_by_kind(ENSEMBLES, Ensemble)] = (
         None
     )
@@ -116,9 +139,15 @@ class RunConfig(Settings):
             raise ValueError(
                 f"{name} takes learner.kind {' or '.join(algorithm.learners)}, not {kind}"
             )
-        if imagines != LEARNERS[algorithm.learners[0]].uses_model:
-            raise ValueError(f"{name} takes a learner whose uses_model is {not imagines}")
-        if imagines and self.replay.n_step != 1:
+        usual = LEARNERS[algorithm.learners[0]]
+        family = next(
+            base for base in (ActorCritic, DQN, OnPolicyLearner) if issubclass(usual, base)
+        )
+        if not issubclass(self.learner_class, family) or imagines != usual.uses_model:
+            raise ValueError(
+                f"{name} takes a subclass of {family.__name__} whose uses_model is {usual.uses_model}"
+            )
+        if imagines and self.replay and self.replay.n_step != 1:
             raise ValueError(f"{name} does not use replay.n_step; set learner.horizon")
         if getattr(self.learner, "start", None) == "state":
             horizon = getattr(self.learner, "horizon", 1)
@@ -134,10 +163,17 @@ class RunConfig(Settings):
         if self.steps % copies:
             raise ValueError(f"steps ({self.steps}) must be a multiple of env.copies ({copies})")
         spare = copies + (self.model.lag + _FEWEST_ROWS_TO_FIT if self.model else 0)
-        if self.replay.capacity < spare:
+        if self.replay and self.replay.capacity < spare:
             raise ValueError(f"replay.capacity must be at least {spare} with these settings")
         if self.model and self.warmup < (least := _FEWEST_ROWS_TO_FIT * self.env.action_repeat):
             raise ValueError(f"warmup must be at least {least}, to give the first fit some data")
+        if self.unroll and self.unroll.lag and self.algorithm == "ppo":
+            raise ValueError("ppo learns from fresh unrolls, so unroll.lag must be 0")
+        if self.unroll and self.unroll.ray:
+            if self.env.single_instance or self.env.subprocesses or not self.unroll.lag:
+                raise ValueError(
+                    "unroll.ray needs a lag of 1 or more, and neither single_instance nor subprocesses"
+                )
         if self.video_every and self.env.single_instance:
             raise ValueError("video_every needs a second instance; use 'mbrl eval --video'")
         if self.sync_with and not self.sync:

@@ -16,7 +16,9 @@ from mbrl import storage
 from mbrl.data.replay import Replay
 from mbrl.errors import InputError, RunError
 from mbrl.imports import import_extra
+from mbrl.nn.normaliser import Normaliser
 from mbrl.policy import Policy
+from mbrl.randomness import normal
 from pipelines.config.resolving import read_config
 from pipelines.runs.checkpoints import Checkpoints
 from pipelines.runs.folder import RunFolder
@@ -57,7 +59,7 @@ class _Deployed(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.actor, self.space = policy.actor, policy.adapter.action_space
+        self.actor, self.space = policy.network, policy.adapter.action_space
         self.centre = torch.tensor(policy.adapter.action_centre, dtype=torch.float32)
         self.reach = torch.tensor(policy.adapter.action_reach, dtype=torch.float32)
 
@@ -65,16 +67,23 @@ class _Deployed(nn.Module):
         action: Tensor = self.centre + self.reach * self.actor(observation)
         if not np.issubdtype(self.space.dtype, np.floating):
             action = action.round()
-        return action.reshape(-1, *self.space.shape)
+        return action.reshape(-1, *self.space.shape or ())
 
 
 def _onnx_bytes(policy: Policy) -> bytes:
     import_extra("onnxscript", "onnx")
     runtime = import_extra("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
-    deployed, scales = _Deployed(policy).eval(), policy.actor.normaliser
-    noise = np.random.default_rng(0).standard_normal((7, policy.adapter.obs_size), dtype=np.float32)
-    examples = scales.undo(torch.from_numpy(noise))
+    deployed, rng, shape = (
+        _Deployed(policy).eval(),
+        np.random.default_rng(0),
+        (7, policy.adapter.obs_size),
+    )
+    if policy.adapter.shapes.image:
+        examples = torch.from_numpy(rng.integers(256, size=shape, dtype=np.uint8))
+    else:
+        scales = next(part for part in policy.network.modules() if isinstance(part, Normaliser))
+        examples = scales.undo(normal(rng, *shape))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we do not use
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
@@ -96,12 +105,13 @@ def _onnx_bytes(policy: Policy) -> bytes:
 
 def _transitions(folder: RunFolder, policy: Policy) -> dict[str, np.ndarray]:
     """Each environment's steps in order, one environment after another."""
-    adapter = policy.adapter
-    state, rows = Checkpoints(folder.checkpoints).load()
+    adapter, config = policy.adapter, read_config(folder.config)
+    if adapter.shapes.image or not config.get("replay"):
+        raise InputError(f"{folder.path} has no replay buffer of states to export")
     with storage.reading(folder.path):
-        copies = int(read_config(folder.config)["env"]["copies"])
-        replay = Replay(adapter.obs_size, adapter.action_size, max(len(rows), 1), copies)
-        replay.load_state_dict(state["loop"]["replay"] | {"rows": rows})
+        copies, capacity = config["env"]["copies"], config["replay"]["capacity"]
+        replay = Replay(adapter.obs_size, adapter.action_size, capacity, copies)
+        replay.cut(Checkpoints(folder.checkpoints).load(replay.rings)["loop"]["cuts"])
     replay.cut_episodes()
     numbers = np.arange(replay.first, replay.total)
     steps = replay[numbers[np.argsort(numbers % copies, kind="stable")]]

@@ -71,14 +71,20 @@ def _compile_mode(config: RunConfig) -> str:
             )
         log.warning("Running eagerly, which is slower: no C++ compiler was found.")
         return "off"
-    updates = (config.steps - config.warmup) * value_at(
-        config.replay.updates_per_step, config.steps
-    )
-    if config.compile == "auto" and updates < UPDATES_TO_REPAY_COMPILING:
+    if config.compile == "auto" and _planned_updates(config) < UPDATES_TO_REPAY_COMPILING:
         log.info("Running eagerly: the run is too short to repay compiling.")
         return "off"
     log.info("Compiling after the warm-up. The first time, that takes a minute or two.")
     return "on"
+
+
+def _planned_updates(config: RunConfig) -> float:
+    steps = config.steps - config.warmup
+    if config.replay:
+        return steps * value_at(config.replay.updates_per_step, config.steps)
+    assert config.unroll
+    samples = getattr(config.learner, "minibatch", config.unroll.length * config.env.copies)
+    return steps * getattr(config.learner, "epochs", 1) / (samples * config.env.action_repeat)
 
 
 def cores() -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mbrl import storage
-from mbrl.errors import InputError, describe
+from mbrl.errors import InputError
 from pipelines.runs import checkpoints
 from pipelines.runs.folder import RunFolder
 
@@ -116,13 +116,24 @@ class Remote:
         if theirs != folder.read_info()["id"]:
             raise FileExistsError(f"{self.url} holds another run")
 
-    def fetch(self) -> dict[str, bytes]:
-        """By relative path, what a resume needs: the logs and the newest whole checkpoint."""
+    def pull(self, folder: RunFolder) -> None:
+        """Download what a resume needs: the newest whole checkpoint, and then the logs."""
+
+        def download(name: str) -> bytes:
+            content = self._read_checkpoint(name)
+            folder.checkpoints.mkdir(parents=True, exist_ok=True)
+            storage.write_atomically(folder.checkpoints / name, content)
+            return content
+
         with storage.reading(self.url):
             try:
                 essentials = {name: self._read(name) for name in _ESSENTIALS}
             except FileNotFoundError as error:
-                raise InputError(f"{self.url} holds no run ({describe(error)})") from error
+                raise InputError(f"{self.url} holds no run") from error
             manifests = checkpoints.newest_first(self._checkpoint_sizes())
-            _, contents = checkpoints.newest_whole(manifests, self._read_checkpoint, self.url)
-        return {f"checkpoints/{name}": content for name, content in contents.items()} | essentials
+            whole = checkpoints.newest_whole(manifests, download, self.url)
+            for name in manifests:
+                if name > f"step-{whole['env_steps']:012}.json":
+                    (folder.checkpoints / name).unlink(missing_ok=True)
+            for name, content in essentials.items():
+                storage.write_atomically(folder.path / name, content)

@@ -20,7 +20,7 @@ from mbrl.policy import Policy
 from mbrl.settings import falls_due
 from mbrl.storage import reading
 from pipelines.config.schema import RunConfig
-from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.loops import loop_for
 from pipelines.runs import hardware, signals, sinks, sync, video
 from pipelines.runs.checkpoints import Checkpoints
 from pipelines.runs.folder import Record, RunFolder
@@ -54,7 +54,7 @@ class Run:
         self._compiler = Compiler(config.compile == "on", config.device, must_compile)
         self._background = hardware.fits_in_background(config)
         hardware.keep_freed_memory()
-        self._loop = OffPolicyLoop(config, factory, self._compiler, self._background)
+        self._loop = loop_for(config)(config, factory, self._compiler, self._background)
         self._resources = ExitStack()
         self._resources.callback(self._loop.close)
         self._checkpoints = Checkpoints(folder.checkpoints)
@@ -62,7 +62,7 @@ class Run:
         self._info: dict[str, Any] = {}
         self._epoch = self._evaluated_at = self._saved_at = 0
         self._best_return = -np.inf
-        self._best_policy = Policy(copy.deepcopy(self.policy.actor), self.policy.adapter)
+        self._best_policy = Policy(copy.deepcopy(self.policy.network), self.policy.adapter)
         self._wall_s, self._working_since = 0.0, time.monotonic()
         self._recording = True
         self._open = False
@@ -109,15 +109,14 @@ class Run:
             with self._working():
                 self._end("finished" if self._finished else "interrupted")
 
-    def _start(
-        self, info: dict[str, Any], began: float, saved: tuple[dict[str, Any], np.ndarray] | None
-    ) -> None:
-        """Take over the locked folder: as a new run, or from a checkpoint's state and rows."""
+    def _start(self, info: dict[str, Any], began: float, resuming: bool) -> None:
+        """Take over the locked folder, as a new run or from its newest checkpoint."""
         self._resources.callback(self._folder.unlock)
         try:
             records = self._folder.read_records()
-            if saved:
-                self._restore(*saved)
+            # Killed before its first checkpoint, a run has nothing to lose by starting again.
+            if resuming and (self._checkpoints.manifests() or info.get("env_steps")):
+                self._restore(self._checkpoints.load(self._loop.rings))
             else:
                 self._loop.collector.restart()
         except BaseException:
@@ -195,7 +194,7 @@ class Run:
         with self._loop.clock("log"):
             if scores["eval/return"] > self._best_return:
                 self._best_return = scores["eval/return"]
-                self._best_policy.actor.load_state_dict(self.policy.actor.state_dict())
+                self._best_policy.network.load_state_dict(self.policy.network.state_dict())
             self._folder.append_record(record)
             self._sinks.write(record, clip)
         if self._mirror:
@@ -225,15 +224,15 @@ class Run:
                 loop.trainer.wait()
         with loop.clock("checkpoint"):
             state = {
-                "loop": loop.state_dict(replay_rows=False),
+                "loop": loop.state_dict(),
                 "spaces": self.policy.adapter.to_json(),
                 "epoch": self._epoch,
                 "evaluated_at": self._evaluated_at,
                 "wall_s": self._elapsed(),
                 "best_return": float(self._best_return),
-                "best_policy": self._best_policy.actor.state_dict(),
+                "best_policy": self._best_policy.network.state_dict(),
             }
-            self._checkpoints.save(self.env_steps, state, loop.replay, self.config.keep_checkpoints)
+            self._checkpoints.save(self.env_steps, state, loop.rings, self.config.keep_checkpoints)
             self._saved_at = self.env_steps
             self.policy.save(self._folder.policy)
             if self._epoch:
@@ -244,17 +243,16 @@ class Run:
         if self._mirror:
             self._mirror.request()
 
-    def _restore(self, state: dict[str, Any], rows: np.ndarray) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         with reading(self._folder.checkpoints):
             if state["spaces"] != self.policy.adapter.to_json():
                 raise InputError(
                     f"{self.config.env.id} has other spaces than this run was made with"
                 )
-            state["loop"]["replay"]["rows"] = rows
             exact = self._loop.load_state_dict(state["loop"])
             self._epoch, self._evaluated_at = state["epoch"], state["evaluated_at"]
             self._wall_s, self._best_return = state["wall_s"], state["best_return"]
-            self._best_policy.actor.load_state_dict(state["best_policy"])
+            self._best_policy.network.load_state_dict(state["best_policy"])
         if (
             self.env_steps
             > self.config.steps + self.config.env.action_repeat * self.config.env.copies - 1
@@ -266,8 +264,7 @@ class Run:
         if not exact:
             self._info["exact"] = False
             log.warning(
-                "The environment cannot be restored, so its episode restarts and this resume is "
-                "not exact. Give it state_dict and load_state_dict methods to change that."
+                "The environment cannot be restored: its episode restarts, and this resume is not exact."
             )
 
     def _write_info(self, status: str, error: str | None = None) -> None:

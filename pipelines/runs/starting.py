@@ -9,14 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mbrl import storage
 from mbrl.compiler import Compiler
 from mbrl.envs.making import Factory
 from mbrl.errors import InputError, unknown
 from mbrl.imports import is_import_path
 from pipelines.config import presets, resolving, yaml_files
 from pipelines.config.schema import RunConfig
-from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.loops import loop_for
 from pipelines.runs import hardware, sync
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.remote import Remote
@@ -60,7 +59,7 @@ def build(
         folder.unlock()
         run._resources.close()
         raise
-    run._start({"id": uuid.uuid4().hex[:16], "exact": True}, began, saved=None)
+    run._start({"id": uuid.uuid4().hex[:16], "exact": True}, began, resuming=False)
     return run
 
 
@@ -75,7 +74,7 @@ def dry_run(
     """The config that `build` would store, as YAML, after the same checks. Writes nothing."""
     resolved = hardware.settle(_resolve(algorithm, env, config, settings, flags))
     sync.make_push(resolved, RunFolder.unique("unused"))
-    OffPolicyLoop(resolved, _factory(env), Compiler()).close()
+    loop_for(resolved)(resolved, _factory(env), Compiler()).close()
     return yaml_files.dump(resolved.model_dump(mode="json"))
 
 
@@ -103,36 +102,27 @@ def resume(
     name = remote.url.rstrip("/").rpartition("/")[2]
     folder = RunFolder.unique(name) if out is None else RunFolder(out)
     folder.check_free()
-    contents, made_here = remote.fetch(), not folder.path.exists()
+    fresh = not folder.path.exists()
     try:
-        with storage.reading(f"{path} into {folder.path}"):
-            folder.checkpoints.mkdir(parents=True)
-            for name, content in contents.items():
-                storage.write_atomically(folder.path / name, content)
+        remote.pull(folder)
         return _resume(folder, env, changes | {"sync": remote.url, "sync_with": None}, began)
     except InputError:
-        if made_here:
+        if fresh:
             shutil.rmtree(folder.path, ignore_errors=True)
         raise
 
 
 def _resume(folder: RunFolder, env: Factory | None, changes: dict[str, Any], began: float) -> Run:
     folder.lock()
-    run = None
     try:
         info = folder.read_info()
         config = hardware.adapt(resolving.validate(resolving.read_config(folder.config) | changes))
         _announce(config, env)
         run = Run(config, folder, env, must_compile=False)
-        # Killed before its first checkpoint, a run has nothing to lose by starting again.
-        untouched = not run._checkpoints.manifests() and not info.get("env_steps")
-        saved = None if untouched else run._checkpoints.load()
     except BaseException:
         folder.unlock()
-        if run:
-            run._resources.close()
         raise
-    run._start({"id": uuid.uuid4().hex[:16]} | info, began, saved)
+    run._start({"id": uuid.uuid4().hex[:16]} | info, began, resuming=True)
     return run
 
 
@@ -158,7 +148,7 @@ def _resolve(
             update={"sync": os.path.abspath(os.path.expanduser(config.sync))}
         )
     if config.preset == "paper" and not presets.is_published(algorithm, env_id):
-        log.warning("No source has %s settings for %s; using its general ones.", algorithm, env_id)
+        log.info("The paper preset has no settings for this task, so its general ones apply.")
     _announce(config, _factory(env))
     return config
 

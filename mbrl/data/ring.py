@@ -1,0 +1,54 @@
+"""Rows that are only ever appended, of which the newest are held."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Ring:
+    """Rows are numbered from the first ever added; `first` … `total` − 1 are still held."""
+
+    def __init__(self, capacity: int, width: int, dtype: DTypeLike = np.float32) -> None:
+        self.slots = np.zeros((capacity, width), dtype)  # pages cost memory only once written
+        self.first = self.total = 0
+
+    def __len__(self) -> int:
+        return self.total - self.first
+
+    @property
+    def capacity(self) -> int:
+        return len(self.slots)
+
+    def append(self, rows: np.ndarray) -> None:
+        self.total += len(rows)
+        self.first = max(self.first, self.total - self.capacity)
+        rows = rows[-self.capacity :]
+        self.slots[np.arange(self.total - len(rows), self.total) % self.capacity] = rows
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        return np.asarray(self.slots.take(numbers % self.capacity, axis=0))
+
+    def keep_newest(self, count: int, room: int) -> None:
+        """Forget all but `count` rows, and grow if `room` more would not fit beside them."""
+        self.first = max(self.first, self.total - count)
+        if len(self) + room > self.capacity:
+            numbers = np.arange(self.first, self.total)
+            kept = self.take(numbers)
+            self.slots = np.zeros((int(1.25 * (len(self) + room)), kept.shape[1]), kept.dtype)
+            self.slots[numbers % self.capacity] = kept
+
+    def restore(self, first: int, pieces: Iterable[tuple[int, np.ndarray]]) -> None:
+        """Refill from consecutive pieces, each given with the number that follows its last row."""
+        for stop, rows in pieces:
+            self.total = stop - len(rows)
+            self.append(rows)
+        self.first = max(first, self.total - self.capacity)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"first": self.first, "rows": self.take(np.arange(self.first, self.total))}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.keep_newest(0, room=len(state["rows"]))
+        self.restore(state["first"], [(state["first"] + len(state["rows"]), state["rows"])])

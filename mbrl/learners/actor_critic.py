@@ -1,0 +1,160 @@
+"""What every off-policy actor-critic has. An algorithm adds its noise and its losses."""
+
+import copy
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from mbrl.data.moments import Moments
+from mbrl.data.replay import Replay
+from mbrl.dynamics import Dynamics
+from mbrl.learners.base import Context, LearnerSettings, LearningRate, OffPolicyLearner
+from mbrl.learners.exploration import ActionNoise
+from mbrl.nn.actor import Actor
+from mbrl.nn.critics import Critics
+from mbrl.nn.mlp import NetworkSettings
+from mbrl.nn.optimiser import Adam, Clipping, move_towards
+from mbrl.settings import Share, value_at
+
+_RECENT_REWARDS = 10_000
+
+
+class ActorCriticSettings(LearnerSettings):
+    actor: NetworkSettings = NetworkSettings()
+    """The policy network."""
+    critic: NetworkSettings = NetworkSettings()
+    """Each critic's network."""
+    critics: int = Field(default=2, ge=1, le=64)
+    """Number of critics."""
+    actor_rate: LearningRate = 3e-4
+    """Adam's rate for the actor; may be a schedule."""
+    critic_rate: LearningRate = 3e-4
+    """Adam's rate for the critics; may be a schedule."""
+    actor_clipping: Clipping = Clipping()
+    """Limits on the actor's gradient."""
+    critic_clipping: Clipping = Clipping()
+    """Limits on the critics' gradient."""
+    target_rate: Share = 0.005
+    """τ: how far target networks move towards the trained ones at each update."""
+    policy_averaging: float = Field(default=1.0, gt=0, le=1)
+    """The same, for the copy of the actor that is evaluated and saved. 1 is no averaging."""
+    normalise_observations: bool = False
+    """Standardise the networks' inputs with the statistics of all real observations."""
+    bound_values: bool = False
+    """Scale the critics' outputs, and clamp their targets, to recent rewards over 1 − γ."""
+
+
+class ActorCritic(OffPolicyLearner):
+    Settings = ActorCriticSettings
+    settings: ActorCriticSettings
+    stochastic: ClassVar[bool]
+    noise: ActionNoise
+
+    def __init__(self, settings: ActorCriticSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        obs_size, self.action_size = context.shapes.obs_size, context.shapes.action_size
+        self.actor = Actor(context.shapes, settings.actor, self.rng, self.stochastic)
+        self.critics = Critics(
+            obs_size, self.action_size, settings.critic, settings.critics, self.rng
+        )
+        averaged = settings.policy_averaging < 1
+        self.policy = copy.deepcopy(self.actor).requires_grad_(False) if averaged else self.actor
+        self.actor_optimiser = Adam(
+            self.actor, value_at(settings.actor_rate, 0), settings.actor_clipping
+        )
+        self.critic_optimiser = Adam(
+            self.critics.network, value_at(settings.critic_rate, 0), settings.critic_clipping
+        )
+        self._observations = Moments(obs_size)
+        self._episodes_end = False
+        self._calibrated_rows = 0
+
+    @abstractmethod
+    def behave(self, obs: Tensor, noise: Tensor) -> Tensor:
+        """The exploring action [B, A], given noise [B, A] of unit scale."""
+
+    @property
+    def model(self) -> Dynamics:
+        assert self.context.model is not None, "this learner needs a world model"
+        return self.context.model
+
+    def explore(self, obs: np.ndarray) -> np.ndarray:
+        device = self.context.compiler.device
+        with torch.inference_mode():
+            inputs = (torch.from_numpy(array).to(device) for array in (obs, self.noise()))
+            return self.behave(*inputs).cpu().numpy()
+
+    def end_episodes(self, ended: np.ndarray) -> None:
+        self.noise.restart(ended)
+
+    def follow_schedules(self, env_steps: int) -> None:
+        super().follow_schedules(env_steps)
+        self.actor_optimiser.rate.fill_(value_at(self.settings.actor_rate, env_steps))
+        self.critic_optimiser.rate.fill_(value_at(self.settings.critic_rate, env_steps))
+
+    def calibrate(self, replay: Replay) -> None:
+        fresh, first = replay.since(self._calibrated_rows), self._calibrated_rows == 0
+        self._calibrated_rows = replay.total
+        if self.settings.normalise_observations:
+            self._observations.add(fresh.obs)
+            for part in self.children():
+                if isinstance(part, Actor | Critics):
+                    part.normaliser.match(self._observations)
+        if self.settings.bound_values:
+            self._episodes_end |= bool(fresh.terminated.any())
+            rewards = replay.since(replay.total - _RECENT_REWARDS).reward
+            low, high = value_range(rewards, self.settings.discount, self._episodes_end)
+            self.critics.move_range(low, high, share=1.0 if first else 0.1)
+
+    def critic_loss(
+        self,
+        obs: Tensor,
+        action: Tensor,
+        target: Tensor,
+        weight: Tensor | float = 1.0,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        """Σ_j mean ½ w (Q_j(s, a) − y)², with no gradient into s, a or y [B]."""
+        if self.settings.bound_values:
+            target = self.critics.clamp(target)
+        values = self.critics(obs.detach(), action.detach(), mask)
+        assert values.shape[1:] == target.shape
+        loss: Tensor = (0.5 * weight * (values - target.detach()).square()).mean(1).sum()
+        return loss
+
+    def update_target_critics(self) -> None:
+        move_towards(self.critics.target_network, self.critics.network, self.settings.target_rate)
+
+    def update_policy(self) -> None:
+        if self.policy is not self.actor:
+            move_towards(self.policy, self.actor, self.settings.policy_averaging)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {
+            "noise": self.noise.state_dict(),
+            "observations": self._observations.state_dict(),
+            "episodes_end": self._episodes_end,
+            "calibrated_rows": self._calibrated_rows,
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.noise.load_state_dict(state["noise"])
+        self._observations.load_state_dict(state["observations"])
+        self._episodes_end, self._calibrated_rows = state["episodes_end"], state["calibrated_rows"]
+
+
+def value_range(rewards: np.ndarray, discount: float, episodes_end: bool) -> tuple[float, float]:
+    """Bounds on a discounted return, from the middle 98% of rewards."""
+    low, high = np.quantile(rewards, [0.01, 0.99])
+    if high - low < 0.1 * np.ptp(rewards):  # sparse rewards: the rare ones are the task
+        low, high = rewards.min(), rewards.max()
+    if episodes_end:
+        low, high = min(low, 0), max(high, 0)
+    if high == low:
+        low, high = low - 0.5, high + 0.5
+    return float(low / (1 - discount)), float(high / (1 - discount))

@@ -1,0 +1,155 @@
+"""What every training loop has: its task, its learner, evaluation and the epoch's metrics."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mbrl.compiler import Compiler
+from mbrl.data.ring import Ring
+from mbrl.data.transitions import Transitions
+from mbrl.envs.adapted import Adapted
+from mbrl.envs.collector import Collector
+from mbrl.envs.evaluation import play_episodes
+from mbrl.envs.making import Factory, make_env
+from mbrl.errors import RunError
+from mbrl.learners.base import Context, Learner
+from mbrl.policy import Policy
+from mbrl.randomness import Streams, derive_seeds
+from pipelines.config.algorithms import check_spaces
+from pipelines.config.schema import RunConfig
+from pipelines.loops.phases import PhaseClock
+from world_models import WorldModel
+from world_models.training import ModelTrainer
+
+
+class Loop(ABC):
+    """Training as a sequence of `advance` calls, between which its state can be saved."""
+
+    learner: Learner
+    model: WorldModel | None = None
+    trainer: ModelTrainer | None = None
+
+    def __init__(
+        self,
+        config: RunConfig,
+        factory: Factory | None,
+        compiler: Compiler,
+        background: bool = False,
+    ) -> None:
+        self.config, self.compiler, self.factory = config, compiler, factory
+        self.streams, self.clock = Streams(config.seed), PhaseClock()
+        self._totals: dict[str, list[float]] = {}  # the sum and count of each learner metric
+        self._resources = ExitStack()
+        try:
+            self.eval_env = Adapted(make_env(config.env, factory), config.env)
+            self._resources.callback(self.eval_env.close)
+            check_spaces(config.algorithm, self.eval_env.adapter)
+            self._build(background)
+            self.policy = Policy(self.learner.policy, self.eval_env.adapter)
+            only = self.eval_env if config.env.single_instance else None
+            self.collector = Collector(config.env, config.seed, factory, only)
+            self._resources.callback(self.collector.close)
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _build(self, background: bool) -> None:
+        """Make the learner and what feeds it."""
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Some real steps, and all the work that they earn."""
+
+    @abstractmethod
+    def _note_restart(self) -> None:
+        """The environments have begun new episodes without ending the old."""
+
+    def _new_learner(self) -> Any:
+        config, shapes = self.config, self.eval_env.adapter.shapes
+        context = Context(shapes, self.streams, self.compiler, config.env.copies, self.model)
+        return config.learner_class(config.learner, context).to(self.compiler.device)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @property
+    def env_steps(self) -> int:
+        return self.collector.env_steps
+
+    @property
+    def rings(self) -> dict[str, Ring]:
+        """Append-only data. A checkpoint stores it apart, and restores it before the state."""
+        return {}
+
+    def _step_at_random(self) -> Transitions:
+        rng, shapes = self.streams["warmup"], self.eval_env.adapter.shapes
+        size = self.config.env.copies, shapes.action_size
+        actions = (
+            rng.integers(shapes.choices, size=size) if shapes.choices else rng.uniform(-1, 1, size)
+        )
+        return self.collector.step(actions.astype(np.float32))
+
+    def _tally(self, metrics: Mapping[str, Tensor | float]) -> None:
+        for name, given in metrics.items():
+            value = given.item() if isinstance(given, Tensor) else given
+            if not math.isfinite(value):
+                part = name.replace("_", " ")
+                raise RunError(f"the learner's {part} is not finite at step {self.env_steps}")
+            total = self._totals.setdefault(name, [0.0, 0])
+            total[0] += value
+            total[1] += 1
+
+    @property
+    def can_evaluate(self) -> bool:
+        return self.collector.between_episodes or not self.config.env.single_instance
+
+    def evaluate(self) -> dict[str, float]:
+        """Its seeds depend on the step alone, so evaluating more often changes nothing else."""
+        config = self.config
+        seeds = derive_seeds(config.seed, "evaluation", config.eval_episodes, self.env_steps)
+        with self.clock("evaluate"):
+            returns, lengths = play_episodes(
+                self.eval_env, self.policy.act, seeds, config.eval_max_steps
+            )
+        if config.env.single_instance:
+            self.collector.restart()
+            self._note_restart()
+        return {
+            "eval/return": float(np.mean(returns)),
+            "eval/return_std": float(np.std(returns)),
+            "eval/length": float(np.mean(lengths)),
+        }
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means since the last call, and counters since the start."""
+        metrics: dict[str, float] = {"updates": self.learner.updates}
+        metrics |= {f"learner/{name}": total / n for name, (total, n) in self._totals.items()}
+        if self.collector.finished_returns:
+            metrics["train/return"] = float(np.mean(self.collector.finished_returns))
+        self._totals, self.collector.finished_returns = {}, []
+        return metrics | {f"time/{phase}": round(s, 3) for phase, s in self.clock.seconds.items()}
+
+    def _parts(self) -> dict[str, Any]:
+        return {"learner": self.learner, "streams": self.streams, "clock": self.clock}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()} | {
+            "collector": self.collector.state_dict(),
+            "totals": {name: list(total) for name, total in self._totals.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Whether the environments were restored too. If not, their episodes have restarted."""
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self._totals = state["totals"]
+        exact = self.collector.load_state_dict(state["collector"])
+        if not exact:
+            self._note_restart()
+        return exact

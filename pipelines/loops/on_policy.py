@@ -1,0 +1,59 @@
+"""Unrolls gathered in this process: learned from at once (PPO), or after a fixed lag (IMPALA)."""
+
+from functools import cached_property
+from typing import Any
+
+from mbrl.data.unrolls import Unroll, Unroller
+from mbrl.learners.on_policy import OnPolicyLearner
+from pipelines.loops.base import Loop
+
+
+class OnPolicyLoop(Loop):
+    learner: OnPolicyLearner
+
+    def _build(self, background: bool) -> None:
+        assert self.config.unroll
+        self.settings = self.config.unroll
+        self.learner = self._new_learner()
+        self._unrolls_learned = 0
+        self._queue: list[tuple[Unroll, int]] = []  # each with the age of the policy behind it
+
+    @cached_property
+    def unroller(self) -> Unroller:
+        rng, discount = self.streams["exploration"], self.config.learner.discount
+        return Unroller(self.collector, self.learner.policy, rng, discount)
+
+    def advance(self) -> None:
+        if self.env_steps < self.config.warmup:  # it only gives the normaliser a start
+            with self.clock("collect"):
+                self.learner.calibrate(self._step_at_random().obs)
+        else:
+            self._gather()
+
+    def _gather(self) -> None:
+        with self.clock("collect"):
+            self.unroller.step()
+            if len(self.unroller) == self.settings.length:
+                self._queue.append((self.unroller.take(), self._unrolls_learned))
+        if len(self._queue) > self.settings.lag:
+            self._learn_from(*self._queue.pop(0))
+
+    def _learn_from(self, unroll: Unroll, age: int) -> None:
+        with self.clock("update"):
+            self.learner.follow_schedules(self.env_steps)
+            self._tally({"policy_lag": self._unrolls_learned - age, **self.learner.update(unroll)})
+        self._unrolls_learned += 1
+
+    def _note_restart(self) -> None:
+        self.unroller.cut_episodes()
+
+    def _parts(self) -> dict[str, Any]:
+        return {"unroller": self.unroller} | super()._parts()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"learned": self._unrolls_learned, "queue": list(self._queue)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        self._unrolls_learned = state["learned"]
+        self._queue = [(Unroll(*fields), age) for fields, age in state["queue"]]
+        return super().load_state_dict(state)
