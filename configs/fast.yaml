@@ -61,7 +61,7 @@
 
 - algorithms: [ddppo]
   settings:
-    model.gradient: {weight: 0.1, neighbours: 2, pool: 2000, batch_size: 32}
+    model.gradient: {weight: 0.01, neighbours: 2, pool: 2000, batch_size: 32}
 
 - algorithms: [mbpo, macura]
   settings:

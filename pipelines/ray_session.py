@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 from mbrl.errors import RunError, describe
 from mbrl.imports import import_extra
@@ -13,28 +14,47 @@ _users: list[object] = []
 
 
 @contextmanager
+def staying_local() -> Iterator[Any]:
+    """The `ray` module. Nodes started in this block contact nothing beyond this machine."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on Linux too
+    ray = import_extra("ray", "ray")
+    # Even with statistics and the dashboard off, that server asks three clouds' metadata services
+    # where it runs. Ray has no setting to leave it out.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        yield ray
+
+
+@contextmanager
 def connected(address: str, cpus: int) -> Iterator[Any]:
     """The `ray` module, connected to `address` or, for `local`, to a new instance on loopback.
 
     A connection that the caller's own program made is used as it is, and left open.
     """
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address == "local":
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # bind to loopback
-    ray = import_extra("ray", "ray")
-    if ray.is_initialized() and not _users:
-        yield ray
-        return
-    if not _users:
-        local = {"num_cpus": cpus, "include_dashboard": False, "object_store_memory": 2**28}
-        try:
-            ray.init(address, logging_level=logging.ERROR, **(local if address == "local" else {}))
-        except Exception as error:
-            raise RunError(f"cannot start Ray at {address}: {describe(error)}") from error
-    _users.append(ray)
+        with staying_local() as ray:
+            options = {"num_cpus": cpus, "include_dashboard": False, "object_store_memory": 2**28}
+            ours = _connect(ray, address, options)
+    else:
+        ray = import_extra("ray", "ray")
+        ours = _connect(ray, address, {})
     try:
         yield ray
     finally:
-        _users.pop()
-        if not _users:
-            ray.shutdown()
+        if ours:
+            _users.pop()
+            if not _users:
+                ray.shutdown()
+
+
+def _connect(ray: Any, address: str, options: dict[str, Any]) -> bool:
+    """Whether the connection is ours to close."""
+    if not _users:
+        if ray.is_initialized():
+            return False
+        try:
+            ray.init(address, logging_level=logging.ERROR, **options)
+        except Exception as error:
+            raise RunError(f"cannot start Ray at {address}: {describe(error)}") from error
+    _users.append(ray)
+    return True

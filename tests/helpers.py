@@ -16,8 +16,8 @@ from mbrl.data.batches import Batch
 from mbrl.data.replay import Replay
 from mbrl.data.transitions import Transitions
 from mbrl.dynamics import Step
-from mbrl.envs.spaces import Adapter
-from mbrl.learners import Context
+from mbrl.envs.spaces import Adapter, Shapes
+from mbrl.learners.base import Context
 from mbrl.randomness import Streams
 from mbrl.storage import encode_tree
 from pipelines.runs.checkpoints import Checkpoints
@@ -30,7 +30,9 @@ SMALL = {"actor": {"hidden": [8]}, "critic": {"hidden": [8]}}
 
 
 def make_learner(kind, model=None, obs_size=1, action_size=1, compiler=None, **settings):
-    context = Context(obs_size, action_size, Streams(0), compiler or Compiler(), model=model)
+    context = Context(
+        Shapes(obs_size, action_size), Streams(0), compiler or Compiler(), model=model
+    )
     return kind(kind.Settings.model_validate(SMALL | settings), context)
 
 
@@ -89,9 +91,24 @@ class Exact:
         )
 
 
+def is_value_based(algorithm):
+    return "Box" not in pipelines.ALGORITHMS[algorithm].actions
+
+
+def point_for(algorithm):
+    return "toy_envs:Steps" if is_value_based(algorithm) else POINT
+
+
 def tiny_settings(algorithm):
     """Settings with which a run takes a moment, and still uses every part."""
     needs = pipelines.ALGORITHMS[algorithm].needs
+    if "unroll" in needs:
+        settings = {"learner.network.hidden": [8], "unroll.length": 7, "env.copies": 1}
+        return settings | (
+            {"learner.minibatch": 3, "learner.epochs": 2} if algorithm == "ppo" else {}
+        )
+    if is_value_based(algorithm):
+        return {"learner.network.hidden": [8], "learner.target_every": 7, "replay.batch_size": 8}
     settings = {"learner.actor.hidden": [8], "learner.critic.hidden": [8], "replay.batch_size": 8}
     settings |= {"replay.updates_per_step": 0.5}
     if "model" in needs:
@@ -108,11 +125,13 @@ def tiny_settings(algorithm):
     return settings
 
 
-def tiny_run(algorithm="sac", env=POINT, settings=None, **flags):
+def tiny_run(algorithm="sac", env=None, settings=None, **flags):
     defaults = {"steps": 60, "warmup": 20, "eval_every": 20, "eval_episodes": 1, "out": "run"}
     defaults |= {"checkpoint_every": 20, "device": "cpu"}
     settings = tiny_settings(algorithm) | {"eval_max_steps": 20} | (settings or {})
-    return pipelines.build(algorithm, env, settings=settings, **defaults | flags)
+    return pipelines.build(
+        algorithm, env or point_for(algorithm), settings=settings, **defaults | flags
+    )
 
 
 def finish(run):
@@ -122,8 +141,11 @@ def finish(run):
 
 def training_state(folder):
     """All that the newest checkpoint holds of training, as bytes."""
-    state, rows = Checkpoints(Path(folder) / "checkpoints").load()
-    loop = state["loop"]
+    store = Checkpoints(Path(folder) / "checkpoints")
+    loop, rows = store.load()["loop"], {}
+    for name, ring in store._rings.items():
+        pieces = [store._decode(segment) for segment in ring["segments"]]
+        rows[name] = np.concatenate(pieces)[ring["first"] - ring["segments"][-1]["stop"] :]
     del loop["clock"], loop["totals"], loop["collector"]["finished_returns"]
     loop["streams"] = dict(sorted(loop["streams"].items()))
     return encode_tree([loop, rows])

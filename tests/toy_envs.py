@@ -59,6 +59,62 @@ class Point(gym.Env):
         self.x, self.t = state["x"], state["t"]
 
 
+class Steps(Point):
+    """The same with three actions, which start at −1."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return super().step([action])
+
+
+class Dials(gym.Env):
+    """Set each of two dials to what is shown. Five steps, and 1 for each right dial."""
+
+    observation_space = action_space = spaces.MultiDiscrete([2, 3], start=[1, -1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show(), {}
+
+    def show(self):
+        self.shown = self.np_random.integers([1, -1], [3, 2])
+        return self.shown
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward, self.t = float((action == self.shown).sum()), self.t + 1
+        return self.show(), reward, self.t == 5, False, {}
+
+
+class Drift(gym.Env):
+    """A dot moves left or right. Name the direction, which only two frames together show."""
+
+    observation_space = spaces.Box(0, 255, (3, 5, 1), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.way, self.t = int(self.np_random.integers(5)), -1, 0
+        return self.draw(), {}
+
+    def draw(self):
+        return np.broadcast_to(255 * (np.arange(5) == self.x)[:, None], (3, 5, 1)).astype(np.uint8)
+
+    def step(self, action):
+        reward, self.way = float(action == self.way), int(self.np_random.integers(2))
+        self.x, self.t = (self.x + 2 * self.way - 1) % 5, self.t + 1
+        return self.draw(), reward, False, self.t == 11, {}
+
+    def state_dict(self):
+        return {name: getattr(self, name) for name in ("x", "way", "t")}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 class Faulty(Point):
     """Goes wrong in the chosen way at its `at`-th step, unless the file `cured` exists."""
 

@@ -48,7 +48,7 @@ class Adapter:
         self.shapes = Shapes(self.obs_size, self.action_size, choices, stack)
 
     def stacked(self, observation: Any, previous: np.ndarray | None) -> np.ndarray:
-        """[S]: the newest `frames` observations, oldest first. An episode's first fills the stack."""
+        """[S]: the last `frames` observations, oldest first. An episode's first fills them all."""
         newest = self.flatten(observation)
         if self.frames == 1 or previous is None:
             return np.tile(newest, self.frames)

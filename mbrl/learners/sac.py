@@ -1,4 +1,4 @@
-"""Soft actor-critic (Haarnoja et al. 2018) with n-step targets. DroQ and REDQ are settings of it."""
+"""Soft actor-critic (Haarnoja et al. 2018) with n-step targets. DroQ and REDQ are its settings."""
 
 from typing import Any, Literal
 

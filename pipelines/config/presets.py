@@ -38,7 +38,7 @@ def preset_layers(preset: str, algorithm: str, env_id: str) -> list[dict[str, An
 
 
 def published_tasks(algorithm: str) -> list[str]:
-    """The id patterns for which the `paper` preset has settings beyond the algorithm's general ones."""
+    """The id patterns for which the `paper` preset has more than the general settings."""
     layers = [layer for layer in _layers("paper") if algorithm in layer.get("algorithms", [])]
     return sorted({task for layer in layers for task in layer.get("tasks", [])})
 

@@ -145,7 +145,7 @@ class RunConfig(Settings):
         )
         if not issubclass(self.learner_class, family) or imagines != usual.uses_model:
             raise ValueError(
-                f"{name} takes a subclass of {family.__name__} whose uses_model is {usual.uses_model}"
+                f"{name} takes a subclass of {family.__name__} with uses_model={usual.uses_model}"
             )
         if imagines and self.replay and self.replay.n_step != 1:
             raise ValueError(f"{name} does not use replay.n_step; set learner.horizon")
@@ -169,11 +169,9 @@ class RunConfig(Settings):
             raise ValueError(f"warmup must be at least {least}, to give the first fit some data")
         if self.unroll and self.unroll.lag and self.algorithm == "ppo":
             raise ValueError("ppo learns from fresh unrolls, so unroll.lag must be 0")
-        if self.unroll and self.unroll.ray:
-            if self.env.single_instance or self.env.subprocesses or not self.unroll.lag:
-                raise ValueError(
-                    "unroll.ray needs a lag of 1 or more, and neither single_instance nor subprocesses"
-                )
+        in_process = not (self.env.single_instance or self.env.subprocesses)
+        if self.unroll and self.unroll.ray and not (self.unroll.lag and in_process):
+            raise ValueError("unroll.ray needs a lag, and neither single_instance nor subprocesses")
         if self.video_every and self.env.single_instance:
             raise ValueError("video_every needs a second instance; use 'mbrl eval --video'")
         if self.sync_with and not self.sync:

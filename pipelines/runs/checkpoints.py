@@ -55,18 +55,20 @@ class Checkpoints:
         ):
             (self.folder / name).unlink()
 
-    def load(self, rings: Mapping[str, Ring]) -> dict[str, Any]:
-        """The state of the newest checkpoint that verifies. Fills `rings`, a segment at a time."""
+    def load(self) -> dict[str, Any]:
+        """The state of the newest checkpoint that verifies."""
         manifest = newest_whole(self.manifests(), self._read, self.folder)
         with storage.reading(self.folder):
             self._rings = manifest["rings"]
-            for name, ring in rings.items():
-                stored = self._rings[name]
-                ring.restore(
-                    stored["first"], ((s["stop"], self._decode(s)) for s in stored["segments"])
-                )
             state: dict[str, Any] = self._decode(manifest["state"])
         return state
+
+    def fill(self, rings: Mapping[str, Ring]) -> None:
+        """Restore the real data of the checkpoint just loaded, a segment at a time."""
+        for name, ring in rings.items():
+            stored = self._rings[name]
+            pieces = ((segment["stop"], self._decode(segment)) for segment in stored["segments"])
+            ring.restore(stored["first"], pieces)
 
     def _extend(self, name: str, ring: Ring) -> dict[str, Any]:
         """Write the rows that no segment holds yet."""

@@ -111,7 +111,10 @@ def _transitions(folder: RunFolder, policy: Policy) -> dict[str, np.ndarray]:
     with storage.reading(folder.path):
         copies, capacity = config["env"]["copies"], config["replay"]["capacity"]
         replay = Replay(adapter.obs_size, adapter.action_size, capacity, copies)
-        replay.cut(Checkpoints(folder.checkpoints).load(replay.rings)["loop"]["cuts"])
+        store = Checkpoints(folder.checkpoints)
+        cuts = store.load()["loop"]["cuts"]
+        store.fill(replay.rings)
+        replay.cut(cuts)
     replay.cut_episodes()
     numbers = np.arange(replay.first, replay.total)
     steps = replay[numbers[np.argsort(numbers % copies, kind="stable")]]

@@ -116,7 +116,7 @@ class Run:
             records = self._folder.read_records()
             # Killed before its first checkpoint, a run has nothing to lose by starting again.
             if resuming and (self._checkpoints.manifests() or info.get("env_steps")):
-                self._restore(self._checkpoints.load(self._loop.rings))
+                self._restore()
             else:
                 self._loop.collector.restart()
         except BaseException:
@@ -243,12 +243,14 @@ class Run:
         if self._mirror:
             self._mirror.request()
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self) -> None:
+        state = self._checkpoints.load()
         with reading(self._folder.checkpoints):
             if state["spaces"] != self.policy.adapter.to_json():
                 raise InputError(
                     f"{self.config.env.id} has other spaces than this run was made with"
                 )
+            self._checkpoints.fill(self._loop.rings)
             exact = self._loop.load_state_dict(state["loop"])
             self._epoch, self._evaluated_at = state["epoch"], state["evaluated_at"]
             self._wall_s, self._best_return = state["wall_s"], state["best_return"]
@@ -264,7 +266,7 @@ class Run:
         if not exact:
             self._info["exact"] = False
             log.warning(
-                "The environment cannot be restored: its episode restarts, and this resume is not exact."
+                "The environment cannot be restored: its episode restarts. This resume is not exact."
             )
 
     def _write_info(self, status: str, error: str | None = None) -> None:

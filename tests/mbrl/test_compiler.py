@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import POINT, finish, info, tiny_run, tiny_settings, training_state
+from helpers import POINT, finish, info, point_for, tiny_run, tiny_settings, training_state
 
 import pipelines
 from mbrl import lowering
 from mbrl.compiler import Compiler
 from mbrl.errors import InputError
 from pipelines.config.resolving import resolve
-from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.loops import loop_for
 
 # Between them these reach every loss, both kinds of decay and clipping, and the classifier.
 VARIANTS = {
@@ -21,12 +21,17 @@ VARIANTS = {
     "ddppo": {"learner.horizon": 1},
     "dhmbpo": {"learner.horizon": 2, "model.reward": "toy_envs:closeness"},
     "steve": {"learner.horizon": 1},
+    "droq": {"learner.actor_every": 1},
+    "redq": {"learner.actor_every": 1},
+    "ppo": {"learner.value_limit": 0.1},
+    "impala": {"unroll.length": 3},
 }
 
 
 def train(algorithm, compiler, settings=None):
     settings = tiny_settings(algorithm) | VARIANTS.get(algorithm, {}) | (settings or {})
-    loop = OffPolicyLoop(resolve(algorithm, POINT, None, settings | {"warmup": 20}), None, compiler)
+    config = resolve(algorithm, point_for(algorithm), None, settings | {"warmup": 20})
+    loop = loop_for(config)(config, None, compiler)
     loop.collector.restart()
     while loop.env_steps < 45:
         loop.advance()

@@ -5,11 +5,12 @@ import pytest
 import torch
 from helpers import Exact, make_batch, make_learner, make_replay
 
-from mbrl.learners import DDPG, LEARNERS, SAC, Steve, ValueGradient
-from mbrl.learners.base import value_range
+from mbrl.learners import DDPG, SAC, TD3, Steve, ValueGradient
+from mbrl.learners.actor_critic import value_range
 from mbrl.learners.exploration import ActionNoise
 from mbrl.randomness import normal
 
+ACTOR_CRITICS = SAC, DDPG, TD3, ValueGradient, Steve
 NO_ENTROPY = {"temperature": {"initial": 0, "learning_rate": 0}}
 DRIFT = Exact(lambda obs, action: (obs + action, obs + action, False))
 
@@ -18,9 +19,9 @@ def spy_on_targets(learner):
     """A list that gains (targets, weights) whenever the critics' loss is taken."""
     seen, original = [], learner.critic_loss
 
-    def critic_loss(obs, action, target, weight=1.0):
+    def critic_loss(obs, action, target, weight=1.0, mask=None):
         seen.append((target, weight))
-        return original(obs, action, target, weight)
+        return original(obs, action, target, weight, mask)
 
     learner.critic_loss = critic_loss
     return seen
@@ -30,18 +31,18 @@ def random_batch(rng, rows=16):
     return make_batch(*rng.uniform(-1, 1, (4, rows)), rng.random(rows) < 0.3)
 
 
-@pytest.mark.parametrize("kind", LEARNERS.values())
+@pytest.mark.parametrize("kind", ACTOR_CRITICS)
 def test_only_termination_drops_the_bootstrap(kind):
     settings = {"discount": 0.9} | (NO_ENTROPY if kind.stochastic else {})
     learner = make_learner(kind, DRIFT, **settings | ({"horizon": 0} if kind.uses_model else {}))
-    learner.critics.target = lambda obs, action: 20 + 0 * action.T
+    learner.critics.target = lambda obs, action, mask=None: 20 + 0 * action.T
     seen = spy_on_targets(learner)
     replay = make_replay([0] * 3, [0] * 3, 1, [0] * 3, terminated=[0, 1, 1], truncated=[1, 0, 1])
     learner.update(make_batch(0, 0, 1, 0, replay.since(0).terminated))
     assert seen[0][0].tolist() == pytest.approx([19, 1, 1])
 
 
-@pytest.mark.parametrize("kind", LEARNERS.values())
+@pytest.mark.parametrize("kind", ACTOR_CRITICS)
 def test_a_learner_finds_the_best_action_of_a_one_step_task(rng, kind):
     model = Exact(lambda obs, action: (obs, -((action - 0.5) ** 2), True), members=2)
     settings = {
@@ -68,7 +69,7 @@ def test_a_learner_finds_the_best_action_of_a_one_step_task(rng, kind):
 def test_sac_counts_entropy_inside_a_window(inside, expected):
     learner = make_learner(SAC, discount=0.5, window_entropy=inside)
     learner.actor.sample = lambda obs, noise: (noise, -obs[:, 0])
-    learner.critics.target = lambda obs, action: torch.tensor([[10.0], [11.0]])
+    learner.critics.target = lambda obs, action, mask=None: torch.tensor([[10.0], [11.0]])
     batch = make_batch(0, 0, 0, 0)._replace(
         rewards=torch.tensor([[1.0], [2.0]]),
         next_obs=torch.tensor([[[1.0]], [[2.0]]]),
@@ -87,14 +88,15 @@ def test_a_delayed_actor_waits_its_turn(rng):
     assert moved == [False, True, False, True]
 
 
-@pytest.mark.parametrize("kind", LEARNERS.values())
+@pytest.mark.parametrize("kind", ACTOR_CRITICS)
 @pytest.mark.parametrize(("frozen", "trained"), [("actor", "critics"), ("critics", "actor")])
 def test_actor_and_critics_have_their_own_optimisers(rng, kind, frozen, trained):
     learner = make_learner(kind, DRIFT, **{f"{frozen.removesuffix('s')}_rate": 0})
     before = {
         name: getattr(learner, name).network.weights()[0].clone() for name in (frozen, trained)
     }
-    learner.update(random_batch(rng))
+    for _ in range(2):
+        learner.update(random_batch(rng))
     assert torch.equal(before[frozen], getattr(learner, frozen).network.weights()[0])
     assert not torch.equal(before[trained], getattr(learner, trained).network.weights()[0])
 
@@ -113,7 +115,9 @@ def test_a_critic_target_leaves_out_its_own_bonus(start):
     still = Exact(lambda obs, action: (obs, 0 * action, False))
     learner = make_learner(ValueGradient, still, discount=0.5, start=start)
     learner.actor.sample = lambda obs, noise: (noise, torch.full((len(obs),), -3.0))
-    learner.critics.target = lambda obs, action: torch.full((2, len(obs)), 3.0)  # γe / (1 − γ)
+    learner.critics.target = lambda obs, action, mask=None: torch.full(
+        (2, len(obs)), 3.0
+    )  # γe / (1 − γ)
     seen = spy_on_targets(learner)
     learner.losses(make_batch(0, 0, 0, 0), torch.zeros(4, 1, 1), ())
     assert seen[0][0].tolist() == pytest.approx([3] * (4 if start == "transition" else 3))
@@ -126,7 +130,7 @@ def test_value_and_slope_line_up_in_time():
         torch.ones(1, 1, requires_grad=True),
     )
     learner.actor.sample = lambda obs, noise: (action, torch.zeros(1))
-    learner.critics.target = lambda obs, action: 10 * obs.T
+    learner.critics.target = lambda obs, action, mask=None: 10 * obs.T
     gain = -learner.losses(make_batch(0, 0, 0, 0), torch.zeros(2, 1, 1), ())[1]
     assert (gain.item(), torch.autograd.grad(gain, action)[0].item()) == (6, 6)
 
@@ -137,7 +141,7 @@ def test_the_value_gradient_of_a_linear_quadratic_system():
     learner = make_learner(ValueGradient, system, **settings | NO_ENTROPY)
     theta = torch.tensor(-0.4, requires_grad=True)
     learner.actor.sample = lambda obs, noise: (theta * obs, torch.zeros(1))
-    learner.critics.target = lambda obs, action: torch.zeros(2, 1)
+    learner.critics.target = lambda obs, action, mask=None: torch.zeros(2, 1)
     loss = learner.losses(make_batch(1.5, 0, 0, 0), torch.zeros(5, 1, 1), ())[1]
     exact = (
         (2 + 0.1 * theta**2) * 1.5**2 * sum((0.8 * (0.9 + 0.5 * theta) ** 2) ** t for t in range(4))
@@ -152,8 +156,8 @@ def test_the_value_gradient_of_a_linear_quadratic_system():
 )
 def test_the_actor_bootstraps_from_the_chosen_critics(choice, value):
     learner = make_learner(ValueGradient, DRIFT, discount=0.5, actor_value=choice, **NO_ENTROPY)
-    learner.critics.target = lambda obs, action: torch.tensor([[1.0], [3.0]])
-    learner.critics.forward = lambda obs, action: torch.tensor([[5.0], [7.0]])
+    learner.critics.target = lambda obs, action, mask=None: torch.tensor([[1.0], [3.0]])
+    learner.critics.forward = lambda obs, action, mask=None: torch.tensor([[5.0], [7.0]])
     assert learner.losses(make_batch(0, 0, 0, 0), torch.zeros(1, 1, 1), ())[1] == -0.5 * value
 
 
@@ -186,10 +190,56 @@ def test_non_finite_imagined_rows_are_dropped_and_counted(kind):
 def test_steve_trusts_the_horizon_on_which_members_agree():
     split = Exact(lambda obs, action: (obs, torch.tensor([0.0, 100.0]), False), members=2)
     learner = make_learner(Steve, split, discount=0.5, **NO_ENTROPY)
-    learner.critics.target = lambda obs, action: torch.full((1, len(obs)), 4.0)
+    learner.critics.target = lambda obs, action, mask=None: torch.full((1, len(obs)), 4.0)
     assert learner.target(make_batch(0, 0, 1, 0), torch.zeros(3, 2, 1), ())[
         0
     ].item() == pytest.approx(3)
+
+
+def test_td3_without_its_three_additions_is_ddpg(rng):
+    td3, ddpg = make_learner(TD3, critics=1, target_noise=0, actor_every=1), make_learner(DDPG)
+    for _ in range(3):
+        batch = random_batch(rng)
+        td3.update(batch), ddpg.update(batch)
+    torch.testing.assert_close(list(td3.parameters()), list(ddpg.parameters()), atol=0, rtol=0)
+
+
+def test_td3_delays_its_actor_and_every_target(rng):
+    learner = make_learner(TD3)
+    waiting = learner.actor, learner.target_actor, learner.critics.target_network
+    for expected in (False, True, False):
+        before = [next(part.parameters()).clone() for part in waiting]
+        learner.update(random_batch(rng))
+        for old, part in zip(before, waiting, strict=True):
+            assert torch.equal(old, next(part.parameters())) != expected
+
+
+def test_td3_clips_its_noise_then_its_action_and_takes_the_lower_critic():
+    learner = make_learner(TD3, discount=0.5)
+    learner.target_actor.forward = lambda obs: obs
+    learner.critics.target = lambda obs, action: torch.cat([action.T, 1 + action.T])
+    target = learner.target(make_batch(0, 0, 0, [0, 0, 0.9]), torch.tensor([[1.0], [-9], [9]]))
+    assert (2 * target).tolist() == pytest.approx([0.2, -0.5, 1])
+
+
+def test_redq_takes_the_minimum_of_a_fresh_subset():
+    learner = make_learner(SAC, critics=3, target_subset=2, discount=0.5, **NO_ENTROPY)
+    learner.critics.target = lambda obs, action, mask: torch.tensor([[2.0], [4.0], [6.0]])
+    seen = spy_on_targets(learner)
+    for _ in range(120):
+        learner.update(make_batch(0, 0, 0, 0))
+    targets = [target.item() for target, _ in seen]
+    assert set(targets) == {1, 2} and targets.count(2) == pytest.approx(40, abs=15)
+
+
+def test_droq_masks_each_pass_and_critic_apart_and_keeps_the_mean(rng):
+    learner, masks = make_learner(SAC, dropout=0.25), []
+    evaluate = learner.critics._evaluate
+    learner.critics._evaluate = lambda *given: (masks.append(given[-1]), evaluate(*given))[1]
+    learner.update(random_batch(rng, 200))
+    masks = torch.cat(masks).flatten(1)
+    assert len(masks.unique(dim=0)) == 6 and masks.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert masks.mean().item() == pytest.approx(1, abs=0.03)
 
 
 def test_the_horizon_follows_its_schedule():

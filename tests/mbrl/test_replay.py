@@ -45,14 +45,15 @@ def test_windows_equal_a_plain_loop_on_a_wrapped_buffer(rng, streams):
 def test_growing_keeps_the_newest_rows():
     replay = make_replay(*[np.arange(8)] * 4, capacity=5)
     replay.keep_newest(3, room=10)
-    replay.add_packed(np.full((10, 6), 9))
+    replay.append(np.full((10, 6), 9))
     assert replay.since(0).reward.tolist() == [5, 6, 7] + [9] * 10
 
 
 def test_cuts_survive_storing_the_rows_elsewhere():
     replay = make_replay(*[np.arange(4)] * 4)
-    rows = replay.state_dict()["rows"]
+    uncut = replay.state_dict()
     replay.cut_episodes()
     restored = Replay(1, 1, 10)
-    restored.load_state_dict(replay.state_dict(rows=False) | {"rows": rows})
+    restored.load_state_dict(uncut)
+    restored.cut(replay.cuts)
     assert torch.tensor(restored.since(0).truncated).tolist() == [False, False, False, True]

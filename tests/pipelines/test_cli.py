@@ -44,8 +44,15 @@ def test_train_then_eval_then_compare_on_mujoco():
         ("train sac Hopper", "nearest valid name is 'Hopper-v5'"),
         ("train sac Hopper-v2", "cannot make Hopper-v2"),
         ("train sac nowhere:Thing-v0", "cannot import 'nowhere'"),
-        ("train sac CartPole-v1", "continuous Box"),
-        ("train sac toy_envs:Pictures", "images"),
+        (
+            "train sac CartPole-v1",
+            "not take Discrete actions; for this task use dqn, c51, rainbow, ppo",
+        ),
+        ("train mbpo toy_envs:Pictures", "not take images; for this task use ppo, impala"),
+        ("train dqn toy_envs:Dials", "not take MultiDiscrete actions"),
+        ("train ppo CartPole-v1 --set unroll.lag=1", "must be 0"),
+        ("train ppo CartPole-v1 --set env.frame_stack=2", "is for images"),
+        ("train c51 CartPole-v1 --set learner.network.atoms.low=500", "below high"),
         ("train sac Hopper-v5 --preset papers", "'paper'"),
         ("train sac Hopper-v5 --set learner.discont=0.9", "nearest valid name is 'discount'"),
         (

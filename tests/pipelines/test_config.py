@@ -30,7 +30,7 @@ def test_every_preset_is_valid_as_written_and_survives_storing(monkeypatch, algo
     )
     for task in TASKS:
         config = resolve(algorithm, task, None, {"preset": preset})
-        assert config.env == resolve("sac", task).env
+        assert config.env.model_copy(update={"copies": 1}) == resolve("sac", task).env
         Path("stored.yaml").write_text(yaml_files.dump(config.model_dump(mode="json")))
         assert resolve(algorithm, task, Path("stored.yaml")) == config
 

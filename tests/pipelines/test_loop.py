@@ -5,7 +5,7 @@ import psutil
 import pytest
 import torch
 import toy_envs
-from helpers import POINT, finish, info, records, tiny_run, training_state
+from helpers import POINT, finish, info, is_value_based, records, tiny_run, training_state
 
 import pipelines
 import world_models
@@ -35,8 +35,32 @@ def test_fits_are_counted_in_real_steps():
     assert [step // 20 for step in fits] == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
-def test_every_algorithm_learns_to_reach_a_point(algorithm):
+def quick_learning(algorithm):
+    """Settings, and the steps that they need on a toy task."""
+    if "unroll" in pipelines.ALGORITHMS[algorithm].needs:
+        settings = {
+            "learner.network.hidden": [32],
+            "learner.learning_rate": 0.01,
+            "learner.discount": 0.7,
+        }
+        own = (
+            {"unroll.length": 25, "learner.minibatch": 50, "learner.epochs": 4}
+            if algorithm == "ppo"
+            else {"unroll.length": 5}
+        )
+        return settings | own | {"env.copies": 8}, 4000
+    if is_value_based(algorithm):
+        settings = {
+            "learner.network.hidden": [32],
+            "learner.learning_rate": 0.01,
+            "learner.discount": 0.7,
+        }
+        atoms = (
+            {}
+            if algorithm == "dqn"
+            else {"learner.network.atoms": {"count": 21, "low": 0, "high": 4}}
+        )
+        return settings | atoms | {"replay.batch_size": 32, "replay.updates_per_step": 1}, 800
     settings = {
         "learner.actor.hidden": [32],
         "learner.critic.hidden": [32],
@@ -56,15 +80,44 @@ def test_every_algorithm_learns_to_reach_a_point(algorithm):
         }
     if "rollouts" in pipelines.ALGORITHMS[algorithm].needs:
         settings |= {"rollouts.starts": 100}
-    flags = {
-        "steps": 400,
-        "warmup": 200,
-        "eval_every": 400,
-        "eval_episodes": 20,
-        "checkpoint_every": 400,
-    }
-    (report,) = finish(tiny_run(algorithm, settings=settings, **flags))
-    assert report.metrics["eval/return"] > 9.2  # standing still earns about 6.3, and the best 9.8
+    return settings, 400
+
+
+def learned_return(algorithm, env=None, extra=None, patience=1):
+    settings, steps = quick_learning(algorithm)
+    flags = dict.fromkeys(("steps", "eval_every", "checkpoint_every"), patience * steps)
+    run = tiny_run(algorithm, env, settings | (extra or {}), warmup=200, eval_episodes=20, **flags)
+    return finish(run)[-1].metrics["eval/return"]
+
+
+@pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
+def test_every_algorithm_learns_to_reach_a_point(algorithm):
+    # Standing still earns about 6.3. The best is 9.8, or 9.2 in whole steps.
+    assert learned_return(algorithm, patience=1 + (algorithm == "impala")) > (
+        8.6 if is_value_based(algorithm) else 9.2
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "impala"])
+def test_a_multidiscrete_task_is_solved(algorithm):
+    assert learned_return(algorithm, "toy_envs:Dials") == 10
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "impala"])
+def test_a_pixel_task_is_solved_and_the_stored_policy_stacks_its_own_frames(algorithm):
+    extra = {"env.frame_stack": 2, "learner.discount": 0.2, "learner.learning_rate": 3e-3}
+    assert learned_return(algorithm, "toy_envs:Drift", extra) == 10
+    env, policy, total = toy_envs.Drift(), pipelines.load_policy("run"), 0
+    observation, _ = env.reset(seed=0)
+    for _ in range(11):
+        observation, reward, *_ = env.step(policy(observation))
+        total += reward
+    assert total == 10
+
+
+def test_impala_learns_from_unrolls_of_its_fixed_lag():
+    last = finish(tiny_run("impala", settings={"unroll.lag": 3, "unroll.length": 2}))[-1]
+    assert (last.metrics["learner/policy_lag"], last.metrics["updates"]) == (3, 17)
 
 
 def test_mbpo_on_real_data_alone_is_sac():
@@ -73,16 +126,16 @@ def test_mbpo_on_real_data_alone_is_sac():
     sac = tiny_run("sac", settings=shared)
     finish(mbpo), finish(sac)
     torch.testing.assert_close(
-        mbpo.policy.actor.state_dict(), sac.policy.actor.state_dict(), atol=0, rtol=0
+        mbpo.policy.network.state_dict(), sac.policy.network.state_dict(), atol=0, rtol=0
     )
 
 
-@pytest.mark.parametrize("learner", ["sac", "ddpg"])
-def test_mbpo_feeds_either_learner_mixed_n_step_windows(learner):
+@pytest.mark.parametrize("learner", ["sac", "ddpg", "td3"])
+def test_mbpo_feeds_each_learner_mixed_n_step_windows(learner):
     settings = {"learner.kind": learner, "replay.n_step": 3, "rollouts.real_ratio": 0.3}
     run = tiny_run("mbpo", "toy_envs:Counter", settings)
     finish(run)
-    run._loop.rollouts.buffer._rows[:, 2] = -5
+    run._loop.rollouts.buffer.slots[:, 2] = -5
     batch = run._loop.sample()
     assert batch.rewards.shape == (3, 8) and batch.rewards[0].tolist() == [1, 1] + [-5] * 6
     assert batch.used[2, 2:].any()

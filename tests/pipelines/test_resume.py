@@ -16,8 +16,11 @@ from pipelines.runs.checkpoints import Checkpoints
 
 # With a fit pending at step 45, and a buffer that has wrapped by the end.
 CASES = {
-    name: (name, "toy_envs:Point-v0", {"replay.capacity": 50}) for name in pipelines.ALGORITHMS
+    name: (name, None, {"replay.capacity": 50} if "replay" in algorithm.needs else {})
+    for name, algorithm in pipelines.ALGORITHMS.items()
 } | {
+    "pixels": ("rainbow", "toy_envs:Drift", {"env.frame_stack": 2, "replay.capacity": 50}),
+    "cartpole": ("impala", "CartPole-v1", {"env.copies": 3, "unroll.length": 2}),
     "ant": ("mbpo", "Ant-v5", {"model.termination": "auto", "model.fit": {"kind": "budget"}}),
     "humanoid": ("dhmbpo", "Humanoid-v5", {"model.termination": "learned"}),
     "copies": (

@@ -71,8 +71,9 @@ def test_a_failure_at_any_operation_leaves_a_whole_checkpoint(url):
                 break
             except ConnectionError:
                 pass
-        reached |= {name for name in remote.fetch() if "step-" in name}
-    assert reached == {f"checkpoints/step-{steps:012}.json" for steps in (20, 60)}
+        remote.pull(folder := RunFolder(f"pulled{allowed}"))
+        reached |= {path.name for path in folder.checkpoints.glob("step-*")}
+    assert reached == {f"step-{steps:012}.json" for steps in (20, 60)}
 
 
 def test_a_second_push_sends_nothing(url, monkeypatch):
