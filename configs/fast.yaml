@@ -18,7 +18,7 @@
   settings:
     learner.temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: -0.5}
 
-- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura]
+- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, pets]
   settings:
     model:
       members: 4
@@ -65,15 +65,22 @@
 
 - algorithms: [mbpo, macura]
   settings:
-    replay: {updates_per_step: 4, n_step: 4}
-    learner: {discount: 0.995, bound_values: true}
-    rollouts: {every: 50, starts: 1000, length: 15, keep: 2, real_ratio: 0.05}
+    replay: {updates_per_step: 8, n_step: 3}
+    learner.actor_every: 2
+    rollouts: {every: 50, starts: 1000, length: 10, keep: 4, real_ratio: 0.1}
 
 - algorithms: [macura]
   settings:
-    replay.updates_per_step: 3
+    replay.updates_per_step: 5
     learner.exploration: pink
-    rollouts: {starts: 500, keep: 3, trust: {quantile: 0.95, factor: 2.0}}
+    rollouts: {starts: 500, trust: {quantile: 0.95, factor: 2.0}}
+
+- algorithms: [pets]
+  settings:
+    steps: 10000
+    eval_episodes: 2
+    replay.updates_per_step: 0
+    learner: {horizon: 20, candidates: 100, iterations: 3, particles: 2}
 
 - algorithms: [droq, redq]
   settings:
@@ -182,7 +189,11 @@
       policy_averaging: 0.05
 
 - tasks: [Pendulum-v*]
-  algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura]
+  algorithms: [pets]
+  settings: {steps: 2000, warmup: 200, eval_every: 1000, eval_episodes: 5, learner.particles: 1}
+
+- tasks: [Pendulum-v*]
+  algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, pets]
   settings:
     model: {hidden: [64, 64, 64], fit_every: 100, lag: 50, fit: {steps: 100, first_steps: 400}}
 

@@ -386,3 +386,34 @@
 - algorithms: [ppo]
   tasks: [ALE/*]
   settings: {learner.learning_rate: [[0, 2.5e-4], [40000000, 0]]}
+
+# PETS as in MBRL-Lib, which scores its members on the training rows and has no holdout.
+- algorithms: [pets]
+  settings:
+    warmup: 1000
+    replay.updates_per_step: 0
+    model:
+      standardise_targets: false
+      fit:
+        kind: holdout
+        share: 0.01
+        elites: 5
+        batch_size: 32
+        learning_rate: 2e-4
+        weight_decay: [3e-5]
+        max_epochs: 25
+
+- algorithms: [pets]
+  tasks: [InvertedPendulum-v*]
+  settings:
+    steps: 20000
+    learner: {horizon: 45, candidates: 480, elite_share: 0.078, momentum: 0.134}
+    model.fit: {share: 0.2, batch_size: 256, learning_rate: 1.43e-3, weight_decay: [3.3e-5], max_epochs: 31}
+
+- {algorithms: [pets], tasks: [Hopper-v*], settings: {steps: 125000}}
+
+- algorithms: [pets]
+  tasks: [HalfCheetah-v*]
+  settings:
+    learner: {candidates: 400, elite_share: 0.16, momentum: 0.12}
+    model: {fit_every: 1000, fit: {learning_rate: 2.8e-4, weight_decay: [1e-4], max_epochs: 12}}

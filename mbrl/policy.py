@@ -1,5 +1,6 @@
 """A trained actor with its space adapter: the form in which a policy is used and stored."""
 
+import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,10 @@ class Policy:
             inputs = torch.from_numpy(obs[None]).to(next(self.network.buffers()).device)
             action: np.ndarray = self.network(inputs).cpu().numpy()[0]
         return action
+
+    def copy(self) -> "Policy":
+        """One that keeps today's weights."""
+        return Policy(copy.deepcopy(self.network), self.adapter)
 
     def save(self, folder: Path) -> None:
         settings: Any = self.network.settings

@@ -21,6 +21,14 @@ def normal(rng: np.random.Generator, *shape: int) -> "Tensor":
     return torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
 
 
+def truncated_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Unit Gaussians, redrawn where they lie beyond ±2."""
+    values = rng.standard_normal(shape)
+    while (outside := np.abs(values) > 2).any():
+        values[outside] = rng.standard_normal(outside.sum())
+    return values
+
+
 class Streams:
     """Named generators derived from one seed. Drawing from one never moves another."""
 

@@ -8,11 +8,14 @@ from mbrl.errors import InputError, RunError
 from pipelines.config.algorithms import ALGORITHMS
 
 if TYPE_CHECKING:
+    from pipelines.experiments.running import run_experiment
     from pipelines.reports.comparing import compare
     from pipelines.runs.exporting import export
     from pipelines.runs.run import Report, Run
     from pipelines.runs.starting import build, dry_run, resume
     from pipelines.runs.using import evaluate, load_policy
+    from pipelines.workbench.diagnosing import diagnose
+    from pipelines.workbench.fitting import fit
 
 __all__ = [
     "ALGORITHMS",
@@ -22,11 +25,14 @@ __all__ = [
     "RunError",
     "build",
     "compare",
+    "diagnose",
     "dry_run",
     "evaluate",
     "export",
+    "fit",
     "load_policy",
     "resume",
+    "run_experiment",
 ]
 
 _IMPORTED_AT = time.monotonic()
@@ -37,6 +43,9 @@ _MODULE_OF = {
     "Run": "runs.run",
     "build": "runs.starting",
     "compare": "reports.comparing",
+    "diagnose": "workbench.diagnosing",
+    "fit": "workbench.fitting",
+    "run_experiment": "experiments.running",
     "dry_run": "runs.starting",
     "evaluate": "runs.using",
     "export": "runs.exporting",

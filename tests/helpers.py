@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -111,6 +112,8 @@ def tiny_settings(algorithm):
         return {"learner.network.hidden": [8], "learner.target_every": 7, "replay.batch_size": 8}
     settings = {"learner.actor.hidden": [8], "learner.critic.hidden": [8], "replay.batch_size": 8}
     settings |= {"replay.updates_per_step": 0.5}
+    if algorithm == "pets":
+        settings = {"learner.horizon": 2, "learner.candidates": 6, "learner.iterations": 1}
     if "model" in needs:
         settings |= {
             "model.members": 2,
@@ -175,6 +178,35 @@ def python(*arguments, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def open_in_browser(file):
+    """The page's text in headless Chromium, once it has loaded without a request or an error."""
+    from playwright.sync_api import sync_playwright
+
+    program = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    url, requests, complaints = Path(file).absolute().as_uri(), [], []
+    with sync_playwright() as driver:
+        # No name resolves, so the browser's own services stay on this machine too.
+        browser = driver.chromium.launch(
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror"):
+            page.on(event, lambda complaint: complaints.append(str(complaint)))
+        page.goto(url)
+        widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
+        assert widths and all(widths) and not page.query_selector("script, b")
+        text = page.inner_text("body")
+        browser.close()
+    assert [request for request in requests if not request.startswith("data:")] == [url]
+    assert not complaints
+    return text
 
 
 def mbrl(*arguments):

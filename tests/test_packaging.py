@@ -5,7 +5,16 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, python
 
-PACKAGED = "mbrl", "world_models", "pipelines", "configs", "pyproject.toml", "README.md", "LICENSE"
+PACKAGED = (
+    "mbrl",
+    "world_models",
+    "pipelines",
+    "configs",
+    "results",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+)
 
 
 @pytest.mark.full
@@ -44,4 +53,6 @@ def test_an_install_trains_outside_the_checkout(source):
         20,
         PYTHONPATH=str(site),
     )
+    python(site / "bin/mbrl", "compare", "runs", "--reference", "mbrl-kit", PYTHONPATH=str(site))
+    assert "dhmbpo" in Path("comparison/references.csv").read_text()
     assert list(Path("runs").glob("*/policy/policy.json"))

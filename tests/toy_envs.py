@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from typing import ClassVar
 
 import gymnasium as gym
@@ -218,3 +219,34 @@ def copy_folder(folder, target):
     import shutil
 
     shutil.copytree(folder, target, dirs_exist_ok=True)
+
+
+class Gated(Point):
+    """Waits at its 50th step until the file `gate` exists. Each process that does leaves a mark."""
+
+    def __init__(self, gate):
+        self.gate, self.made = gate, 0
+
+    def step(self, action):
+        self.made += 1
+        if self.made == 50:
+            open(f"{self.gate}.{os.getpid()}", "w").close()
+            while not os.path.exists(self.gate):
+                time.sleep(0.1)
+        return super().step(action)
+
+    def state_dict(self):
+        return super().state_dict() | {"made": self.made}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.made = state["made"]
+
+
+class Spring(Point):
+    """x′ = 0.8 x + 0.5 a + noise of deviation 0.1, which pays 3 + x + a and ends above 0.9."""
+
+    def step(self, action):
+        reward = 3 + self.x + float(action[0])
+        self.x = 0.8 * self.x + 0.5 * float(action[0]) + 0.1 * self.np_random.normal()
+        return np.array([self.x], np.float32), reward, self.x > 0.9, False, {}

@@ -29,6 +29,7 @@ class Data(NamedTuple):
     first: int
     stop: int
     env_steps: int = 0
+    after_step: Callable[[], object] = lambda: None  # for showing progress
 
     def pairs(self, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
         """x = (s, a) and the outcome (s′, r), with the leading shape of `numbers`."""
@@ -96,6 +97,7 @@ class EnsembleFitter(nn.Module):
 
         def train_on(numbers: np.ndarray) -> None:
             losses.append(float(self.step(*data.pairs(numbers), *draw_pool())))
+            data.after_step()
             if not math.isfinite(losses[-1]):
                 raise RunError(f"the {self.name}'s loss is not finite at step {data.env_steps}")
 
@@ -184,6 +186,11 @@ class ClassifierFitter(nn.Module):
         self.optimiser = Adam(classifier, self.RATE)
         self.step = compiler.wrap("termination classifier's fitting step", self.learn, self)
 
+    @classmethod
+    def first_steps(cls, rows: int) -> int:
+        """More where there is a whole dataset to learn from."""
+        return min(max(cls.FIRST_STEPS, rows // 5), 10 * cls.FIRST_STEPS)
+
     def learn(self, obs: Tensor, action: Tensor, next_obs: Tensor, terminated: Tensor) -> Tensor:
         logits = self.classifier.logits(obs, action, next_obs)
         loss = nn.functional.softplus(torch.where(terminated, -logits, logits)).mean()
@@ -192,7 +199,9 @@ class ClassifierFitter(nn.Module):
 
     def fit(self, data: Data, first: bool) -> dict[str, float]:
         endings = data.replay.endings(data.first, data.stop)
-        for rate in falling_rates(self.RATE, self.FIRST_STEPS if first else self.STEPS):
+        for rate in falling_rates(
+            self.RATE, self.first_steps(data.stop - data.first) if first else self.STEPS
+        ):
             numbers = self.rng.integers(data.first, data.stop, self.ROWS)
             if len(endings):
                 numbers[: self.ENDINGS] = self.rng.choice(endings, self.ENDINGS)
@@ -200,6 +209,7 @@ class ClassifierFitter(nn.Module):
             self.optimiser.rate.fill_(rate)
             fields = rows.obs, rows.action, rows.next_obs, rows.terminated
             loss = float(self.step(*map(torch.from_numpy, fields)))
+            data.after_step()
         if not math.isfinite(loss):
             raise RunError(
                 f"the termination classifier's loss is not finite at step {data.env_steps}"

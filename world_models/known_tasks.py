@@ -31,7 +31,7 @@ _CLIPPED_VELOCITY = 10.0
 
 def known_rule(env: Env) -> Rule | None:
     """The task's termination rule under its current options, or None if we do not know it."""
-    name, bare = _stock_name(env), vars(env.unwrapped)
+    name, bare = stock_name(env), vars(env.unwrapped)
     if name in _NEVER_END or _is_endless_control_task(env):
         return {"kind": "never"}
     if name == "InvertedPendulumEnv":
@@ -56,7 +56,7 @@ def known_rule(env: Env) -> Rule | None:
 def observation_limits(env: Adapted) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value [S] that each entry can take."""
     low, high = env.adapter.observation_bounds()
-    name = _stock_name(env.env)
+    name = stock_name(env.env)
     if name in ("HopperEnv", "Walker2dEnv", "InvertedDoublePendulumEnv"):
         velocities = vars(env.env.unwrapped)["model"].nv
         first = 5 if name == "InvertedDoublePendulumEnv" else len(low) - velocities
@@ -64,7 +64,19 @@ def observation_limits(env: Adapted) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def _stock_name(env: Env) -> str | None:
+def hidden_positions(env: Env) -> int | None:
+    """For a task whose observation begins with joint positions and then velocities: how many
+    leading positions it leaves out. They do not affect the dynamics."""
+    name = stock_name(env)
+    if name == "InvertedPendulumEnv":
+        return 0
+    roots = _ROOT_POSITIONS | {"HalfCheetahEnv": 1, "SwimmerEnv": 2}
+    if name not in roots:
+        return None
+    return roots[name] if vars(env.unwrapped)["_exclude_current_positions_from_observation"] else 0
+
+
+def stock_name(env: Env) -> str | None:
     kind = type(env.unwrapped)
     stock = kind.__module__.startswith(("gymnasium.envs.mujoco", "gymnasium.envs.classic_control"))
     return kind.__name__ if stock and _plainly_wrapped(env) else None

@@ -46,6 +46,7 @@ class WorldModel(nn.Module):
         """`rule` is the task's own termination rule, where it is known."""
         super().__init__()
         self.settings, self.adapter, self.rule = settings, adapter, rule
+        self.starts = np.zeros((0, adapter.obs_size), np.float32)  # of some real episodes
         self.ensemble = self.new_ensemble(settings.members_in_use, rng)
         self.gradient_ensemble = self.new_ensemble(self.members, rng) if settings.gradient else None
         # The range to which imagined states are clamped.
@@ -107,6 +108,21 @@ class WorldModel(nn.Module):
             outcome = outcome + (sloped - sloped.detach())  # one's value, the other's derivative
         return self._complete(obs, action, outcome.flatten(0, 1)[slot_of_row])
 
+    def mean_step(self, obs: Tensor, action: Tensor, slopes_from: Ensemble | None = None) -> Step:
+        """The members' mean, with the derivative of `slopes_from` if that is given."""
+        x = self._for_all_members(obs, action)
+        outcome = self.ensemble.outcome(x, self.ensemble(x)[0]).mean(0)
+        if slopes_from is not None:
+            sloped = slopes_from.outcome(x, slopes_from(x)[0]).mean(0)
+            outcome = outcome.detach() + (sloped - sloped.detach())
+        return self._complete(obs, action, outcome)
+
+    def spread(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The deviation [B, S + 1] of (s′, r): in all, and from the members' disagreement alone."""
+        mean, log_variance = self.ensemble(self._for_all_members(obs, action))
+        between, scale = (mean - mean.mean(0)).square().mean(0), self.ensemble.targets.scale
+        return (log_variance.exp().mean(0) + between).sqrt() * scale, between.sqrt() * scale
+
     def disagreement(self, obs: Tensor, action: Tensor) -> Tensor:
         """MACURA's uncertainty [B], for which every member sees every row."""
         mean, log_variance = self.ensemble(self._for_all_members(obs, action))
@@ -132,12 +148,9 @@ class WorldModel(nn.Module):
                 f"and actions of {self.adapter.action_space} ({describe(error)})"
             ) from error
         obs, action = (torch.from_numpy(a).to(self.lowest.device) for a in (flat_obs, flat_actions))
-        x = self._for_all_members(obs, action)
-        mean, log_variance = self.ensemble(x)
-        variance = log_variance.exp().mean(0) + (mean - mean.mean(0)).square().mean(0)
-        std = (variance.sqrt() * self.ensemble.targets.scale)[:, :-1]
+        std = self.spread(obs, action)[0][:, :-1]
         if rng is None or not len(obs):
-            step = self._complete(obs, action, self.ensemble.outcome(x, mean).mean(0))
+            step = self.mean_step(obs, action)
         else:
             noise = tuple(part[0].to(obs.device) for part in self.draw(1, len(obs), rng))
             step = self.step(obs, action, noise)
@@ -180,8 +193,25 @@ class WorldModel(nn.Module):
             "spaces": self.adapter.to_json(),
             "settings": self.settings.model_dump(mode="json"),
             "rule": self.rule,
+            "starts": self.starts.tolist(),
         }
         storage.save_module(folder, "model", description, self)
+
+
+def read_description(path: Path) -> tuple[Path, dict[str, Any]]:
+    """The model folder at or in `path`, and its `model.json`."""
+    folder = path / "model" if (path / "model").is_dir() else path
+    if not (folder / "model.json").is_file():
+        raise InputError(f"{path} holds no world model")
+    return folder, storage.read_json(folder / "model.json", FORMAT)
+
+
+def stored_code(path: Path) -> list[str]:
+    """What loading the model at `path` would import."""
+    with storage.reading(path):
+        settings = read_description(path)[1]["settings"]
+        named = [str(settings[key]) for key in ("kind", "termination", "reward")]
+    return list(filter(is_import_path, named))
 
 
 def load(path: str | os.PathLike[str], trust: bool = False) -> WorldModel:
@@ -189,16 +219,13 @@ def load(path: str | os.PathLike[str], trust: bool = False) -> WorldModel:
 
     A model that names the user's own ensemble, reward or termination imports it only with `trust`.
     """
-    folder = Path(path) / "model" if (Path(path) / "model").is_dir() else Path(path)
-    if not (folder / "model.json").is_file():
-        raise InputError(f"{path} holds no world model")
-    stored = storage.read_json(folder / "model.json", FORMAT)
+    require_trust(stored_code(Path(path)), trust)
+    folder, stored = read_description(Path(path))
     with storage.reading(folder):
         section = stored["settings"]
-        named = [str(section[key]) for key in ("kind", "termination", "reward")]
-        require_trust(list(filter(is_import_path, named)), trust)
         settings = find_kind(section["kind"], ENSEMBLES, Ensemble).Settings.model_validate(section)
         adapter = Adapter.from_json(stored["spaces"])
         model = WorldModel(settings, adapter, stored["rule"], np.random.default_rng(0))
         storage.load_weights(folder, model)
+        model.starts = np.array(stored["starts"], np.float32).reshape(-1, adapter.obs_size)
     return model.requires_grad_(False)

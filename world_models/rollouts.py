@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from mbrl.compiler import Compiler
 from mbrl.data.replay import Replay
 from mbrl.data.transitions import Transitions
 from mbrl.dynamics import Noise
@@ -24,6 +25,7 @@ from mbrl.settings import (
     scheduled_within,
 )
 from world_models.model import WorldModel
+from world_models.simulator import Simulator
 
 # Rows per call: few enough that a member's activations stay in the processor's cache.
 _CHUNK = 2048
@@ -57,7 +59,7 @@ class Rollouts:
     def __init__(
         self,
         settings: RolloutSettings,
-        model: WorldModel,
+        model: WorldModel | Simulator,
         learner: ActorCritic,
         rng: np.random.Generator,
     ) -> None:
@@ -68,14 +70,19 @@ class Rollouts:
         self._refills: list[list[int]] = []  # rows stored, and rows had no rollout ended
         self._quantile_sum, self._quantile_count = 0.0, 0
         self._chunk = math.ceil(settings.starts / math.ceil(settings.starts / _CHUNK))
-        self._step = learner.context.compiler.wrap("rollout step", self.step, model, learner)
+        compiler = learner.context.compiler
+        if isinstance(model, Simulator):
+            compiler = Compiler(device=str(compiler.device))
+        self._step = compiler.wrap("rollout step", self.step, model, learner)
 
     @torch.no_grad()
     def step(self, obs: Tensor, action_noise: Tensor, model_noise: Noise) -> tuple[Tensor, ...]:
         """Action, reward, next state, termination, finiteness and, for MACURA, disagreement."""
         action = self.learner.behave(obs, action_noise)
         step = self.model.step(obs, action, tuple(noise[0] for noise in model_noise))
-        doubt = (self.model.disagreement(obs, action),) if self.settings.trust else ()
+        doubt = []
+        if self.settings.trust and isinstance(self.model, WorldModel):
+            doubt.append(self.model.disagreement(obs, action))
         return action, step.reward, step.next_obs, step.terminated, step.finite, *doubt
 
     def refill(self, real: Replay, env_steps: int) -> None:
@@ -128,9 +135,14 @@ class Rollouts:
         results = []
         for start in range(0, len(obs), self._chunk):
             # The last chunk is filled up with other rows, so that one compiled shape serves.
-            chunk = obs.take(np.arange(start, start + self._chunk), axis=0, mode="wrap")
-            action_noise = normal(self.rng, self._chunk, self.buffer.action_size)
-            model_noise = self.model.draw(1, self._chunk, self.rng)
+            rows = (
+                min(self._chunk, len(obs) - start)
+                if isinstance(self.model, Simulator)
+                else self._chunk
+            )
+            chunk = obs.take(np.arange(start, start + rows), axis=0, mode="wrap")
+            action_noise = normal(self.rng, rows, self.buffer.action_size)
+            model_noise = self.model.draw(1, rows, self.rng)
             results.append(self._step(torch.from_numpy(chunk), action_noise, model_noise))
         return [torch.cat(field)[: len(obs)].cpu().numpy() for field in zip(*results, strict=True)]
 

@@ -58,11 +58,14 @@ class Classifier(nn.Module):
     def __init__(self, obs_size: int, action_size: int, rng: np.random.Generator) -> None:
         super().__init__()
         self.states, self.changes = Normaliser(obs_size), Normaliser(obs_size)
+        self.actions = Normaliser(action_size)  # the identity, unless the action range has changed
         shape = NetworkSettings(hidden=(64, 64), activation="hardswish")
         self.network = MLP(2 * obs_size + action_size, 1, shape, rng)
 
     def logits(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
-        inputs = torch.cat([self.states(next_obs), self.changes(next_obs - obs), action], dim=-1)
+        inputs = torch.cat(
+            [self.states(next_obs), self.changes(next_obs - obs), self.actions(action)], dim=-1
+        )
         logits: Tensor = self.network(inputs).flatten()
         return logits
 

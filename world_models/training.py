@@ -1,6 +1,7 @@
 """Keeping a world model fitted while a run goes on, on this thread or beside it."""
 
 import copy
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -12,12 +13,16 @@ from mbrl.compiler import TRACING, Compiler
 from mbrl.data.moments import Moments
 from mbrl.data.replay import Replay
 from mbrl.randomness import Streams
+from world_models.diagnostics.accuracy import quick_figures
 from world_models.fitting import ClassifierFitter, Data, EnsembleFitter
 from world_models.model import WorldModel
 from world_models.termination import Classifier
+from world_models.transfer import copy_weights
 
 # The scale of a target that has never varied: so small that it is predicted as that constant.
 _CONSTANT_TARGET_SCALE = 1e-6
+_KEPT_STARTS = 100
+_SCORED_ROWS = 2000
 
 
 class ModelTrainer:
@@ -56,6 +61,7 @@ class ModelTrainer:
         widths |= {"states": size, "changes": size}
         self._moments = {name: Moments(width) for name, width in widths.items()}
         self._rows_seen = 0
+        self._adopted = False
         self.metrics: dict[str, float] = {}
         self._due: int | None = None  # the real step at which the pending fit comes into use
         self._pending_metrics: dict[str, float] = {}
@@ -64,15 +70,34 @@ class ModelTrainer:
 
     @property
     def fitted(self) -> bool:
-        return bool(self.metrics)
+        return self._adopted or bool(self.metrics)
 
-    def begin_fit(self, replay: Replay, env_steps: int) -> None:
+    def adopt(self, fitted: WorldModel) -> None:
+        """Go on from another model's weights, and keep its scales, for which they were fitted."""
+        copy_weights(fitted, self.model)
+        for fitter in self.fitters.values():
+            working, served = self._pair(fitter)
+            working.load_state_dict(served.state_dict())
+        self._adopted = True
+
+    def _pair(self, fitter: nn.Module) -> tuple[Any, Any]:
+        """A fitter's working copy, and the part of the model that it feeds."""
+        if isinstance(fitter, EnsembleFitter):
+            return (
+                fitter.ensemble,
+                self.model.gradient_ensemble if fitter.slopes else self.model.ensemble,
+            )
+        return fitter.classifier, self.model.termination
+
+    def begin_fit(
+        self, replay: Replay, env_steps: int, after_step: Callable[[], object] = lambda: None
+    ) -> None:
         """The first fit is used at once, since there is no model to go on with."""
         self._publish()
         first = not self.fitted
         # Leave out the rows that a full buffer will overwrite while the fit runs.
         overwritten = replay.total + self.settings.lag + replay.streams - replay.capacity
-        data = Data(replay, max(replay.first, overwritten), replay.total, env_steps)
+        data = Data(replay, max(replay.first, overwritten), replay.total, env_steps, after_step)
         self._take_in(data)
         self._due = env_steps + (0 if first else self.settings.lag)
         if self._worker and not first:
@@ -96,16 +121,16 @@ class ModelTrainer:
 
     def _take_in(self, data: Data) -> None:
         """Score the model on the rows that it has not seen, then add them to the statistics."""
-        x, outcome = data.pairs(np.arange(max(self._rows_seen, data.replay.first), data.stop))
+        replay, ensemble, size = data.replay, self.model.ensemble, self.model.adapter.obs_size
+        numbers = np.arange(max(self._rows_seen, replay.first), data.stop)
         self._rows_seen, self._pending_metrics = data.stop, {}
-        ensemble, size = self.model.ensemble, self.model.adapter.obs_size
         if self.fitted:
-            device = self.model.lowest.device
-            with torch.no_grad():
-                error, _ = ensemble.errors(
-                    x.expand(ensemble.members, -1, -1).to(device), outcome.to(device)
-                )
-            self._pending_metrics["model/error_on_new_data"] = float(error.square().mean())
+            self._pending_metrics = quick_figures(self.model, replay, numbers[-_SCORED_ROWS:])
+        x, outcome = data.pairs(numbers)
+        before = replay[numbers - replay.streams]
+        begins = (before.terminated | before.truncated) & (numbers - replay.streams >= replay.first)
+        starts = x[:, :size].numpy()[begins | (numbers < replay.streams)]
+        self.model.starts = np.concatenate([self.model.starts, starts])[-_KEPT_STARTS:]
         self._moments["inputs"].add(x.numpy())
         self._moments["targets"].add((outcome - ensemble.baseline(x)).numpy())
         self._moments["states"].add(torch.cat([x[:, :size], outcome[:, :size]]).numpy())
@@ -120,15 +145,19 @@ class ModelTrainer:
     def _fit(self, data: Data, first: bool) -> None:
         for name, fitter in self.fitters.items():
             assert isinstance(fitter, EnsembleFitter | ClassifierFitter)
-            if isinstance(fitter, EnsembleFitter):
-                fitter.ensemble.inputs.match(self._moments["inputs"])
-                if self.settings.standardise_targets:
-                    fitter.ensemble.targets.match(self._moments["targets"], _CONSTANT_TARGET_SCALE)
-            else:
-                fitter.classifier.states.match(self._moments["states"])
-                fitter.classifier.changes.match(self._moments["changes"])
+            if not self._adopted:
+                self._rescale(fitter)
             for key, value in fitter.fit(data, first).items():
                 self._pending_metrics[f"{name}/{key}"] = value
+
+    def _rescale(self, fitter: EnsembleFitter | ClassifierFitter) -> None:
+        if isinstance(fitter, EnsembleFitter):
+            fitter.ensemble.inputs.match(self._moments["inputs"])
+            if self.settings.standardise_targets:
+                fitter.ensemble.targets.match(self._moments["targets"], _CONSTANT_TARGET_SCALE)
+        else:
+            fitter.classifier.states.match(self._moments["states"])
+            fitter.classifier.changes.match(self._moments["changes"])
 
     def _publish(self) -> None:
         if self._due is None:
@@ -136,18 +165,19 @@ class ModelTrainer:
         self.wait()
         self._due, self.metrics, model = None, self._pending_metrics, self.model
         for fitter in self.fitters.values():
+            working, served = self._pair(fitter)
             if isinstance(fitter, EnsembleFitter):
-                served = model.gradient_ensemble if fitter.slopes else model.ensemble
-                assert served is not None
-                served.take(fitter.ensemble, fitter.chosen)
-            elif isinstance(fitter, ClassifierFitter) and isinstance(model.termination, Classifier):
-                model.termination.load_state_dict(fitter.classifier.state_dict())
+                served.take(working, fitter.chosen)
+            else:
+                served.load_state_dict(working.state_dict())
         low, high = model.ensemble.lowest[:-1], model.ensemble.highest[:-1]
         if self.settings.range_margin is not None:
             states = self._moments["states"]
             margin = self.settings.range_margin * states.scale(constant=0)
             low = low.maximum(torch.from_numpy(states.low - margin).to(low))
             high = high.minimum(torch.from_numpy(states.high + margin).to(high))
+        if self._adopted:  # it has seen states that this run has not
+            low, high = low.minimum(model.lowest), high.maximum(model.highest)
         model.lowest.copy_(low)
         model.highest.copy_(high)
 
@@ -159,6 +189,8 @@ class ModelTrainer:
             "fitters": self.fitters.state_dict(),
             "moments": {name: moments.state_dict() for name, moments in self._moments.items()},
             "rows_seen": self._rows_seen,
+            "starts": self.model.starts,
+            "adopted": self._adopted,
             "due": self._due,
             "metrics": self.metrics,
             "pending_metrics": self._pending_metrics,
@@ -169,5 +201,6 @@ class ModelTrainer:
         self.fitters.load_state_dict(state["fitters"])
         for name, moments in self._moments.items():
             moments.load_state_dict(state["moments"][name])
+        self.model.starts, self._adopted = state["starts"], state["adopted"]
         self._rows_seen, self._due = state["rows_seen"], state["due"]
         self.metrics, self._pending_metrics = state["metrics"], state["pending_metrics"]

@@ -12,7 +12,8 @@ from mbrl.compiler import Compiler
 from mbrl.data.batches import Batch
 from mbrl.data.replay import Replay
 from mbrl.dynamics import Dynamics
-from mbrl.envs.spaces import Shapes
+from mbrl.envs.spaces import Adapter, Shapes
+from mbrl.policy import Policy
 from mbrl.randomness import Streams
 from mbrl.settings import Schedule, Settings, scheduled_within
 
@@ -56,7 +57,11 @@ class Learner(nn.Module, ABC):
         self.updates = self.env_steps = 0
         model: object = context.model if self.uses_model else None
         models = [model] if isinstance(model, nn.Module) else []
-        self._learn = context.compiler.wrap("learner update", self.learn, self, *models)
+        if hasattr(self, "learn"):  # a planner has no update
+            self._learn = context.compiler.wrap("learner update", self.learn, self, *models)
+
+    def make_policy(self, adapter: Adapter) -> Policy:
+        return Policy(self.policy, adapter)
 
     def follow_schedules(self, env_steps: int) -> None:
         self.env_steps = env_steps
@@ -69,22 +74,26 @@ class Learner(nn.Module, ABC):
         self.updates, self.env_steps = state["updates"], state["env_steps"]
 
 
-class OffPolicyLearner(Learner):
-    @abstractmethod
-    def draw(self, batch: Batch) -> tuple[Any, ...]:
-        """`learn`'s other arguments: noise from `self.rng`, and constants that select a branch."""
+class Explorer(Learner):
+    """What fills a replay buffer."""
 
     @abstractmethod
     def explore(self, obs: np.ndarray) -> np.ndarray:
         """Actions for the real environments: [copies, S] to [copies, A]."""
-
-    def update(self, batch: Batch) -> Metrics:
-        metrics: Metrics = self._learn(batch, *self.draw(batch))
-        self.updates += 1
-        return metrics
 
     def end_episodes(self, ended: np.ndarray) -> None:
         """Called after each real step, with [copies] flags."""
 
     def calibrate(self, replay: Replay) -> None:
         """Called every few hundred real steps, to bring scales up to date with the real data."""
+
+
+class OffPolicyLearner(Explorer):
+    @abstractmethod
+    def draw(self, batch: Batch) -> tuple[Any, ...]:
+        """`learn`'s other arguments: noise from `self.rng`, and constants that select a branch."""
+
+    def update(self, batch: Batch) -> Metrics:
+        metrics: Metrics = self._learn(batch, *self.draw(batch))
+        self.updates += 1
+        return metrics

@@ -58,7 +58,8 @@ class DQN(OffPolicyLearner):
         noise = normal(rng, self.policy.noise_size).to(device)
         greedy = self.policy(torch.from_numpy(obs).to(device), noise).cpu().numpy()
         wander = rng.random(greedy.shape) < value_at(self.settings.epsilon, self.env_steps)
-        return np.where(wander, rng.integers(self.policy.actions, size=greedy.shape), greedy)
+        random = rng.integers(self.policy.actions, size=greedy.shape)
+        return np.asarray(np.where(wander, random, greedy))
 
     def draw(self, batch: Batch) -> tuple[Any, ...]:
         return (normal(self.rng, 3, self.policy.noise_size),)  # independent for each pass

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mbrl.randomness import truncated_normal
 from mbrl.settings import Settings
 
 Activation = Literal["relu", "silu", "hardswish", "tanh"]
@@ -84,7 +85,7 @@ class MLP(nn.Module):
                 left, _, right = np.linalg.svd(rng.normal(size=shape)[:, :-1], full_matrices=False)
                 values = np.pad(gain * left @ right, ((0, 0), (0, 1), (0, 0)))
             else:
-                values = _truncated_normal(rng, shape) * scale / 2
+                values = truncated_normal(rng, shape) * scale / 2
                 values[:, -1] = 0
             layers.append(Layer(values[:, :-1], values[:, -1:]))
         self.layers = nn.ModuleList(layers)
@@ -124,10 +125,3 @@ class MLP(nn.Module):
     def weights(self) -> list[Tensor]:
         """The matrices without the biases, first layer to head."""
         return [layer.weight for layer in self.layers if isinstance(layer, Layer)]
-
-
-def _truncated_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    values = rng.standard_normal(shape)
-    while (outside := np.abs(values) > 2).any():
-        values[outside] = rng.standard_normal(outside.sum())
-    return values

@@ -59,7 +59,8 @@ class NoisyLayer(nn.Module):
             return x @ self.weight + self.bias
         before, after = (noise.sign() * noise.abs().sqrt()).split(self.sizes)
         weight = self.weight + self.weight_spread * before[:, None] * after
-        return x @ weight + self.bias + self.bias_spread * after
+        output: Tensor = x @ weight + self.bias + self.bias_spread * after
+        return output
 
 
 class QNetwork(nn.Module):

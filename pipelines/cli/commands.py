@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import pipelines
-from pipelines.cli import display
+from pipelines.cli import display, experiment_table
 from pipelines.cli.outcome import reporting
 from pipelines.config import yaml_files
 from pipelines.runs import signals
@@ -23,6 +23,10 @@ app = typer.Typer(
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 AsJson = Annotated[bool, Option("--json", help="Write one JSON document to stdout.")]
+Trust = Annotated[bool, Option("--trust", help="Import the code that it names.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, by dotted key.")
+]
 Best = Annotated[bool, Option("--best", help="Use the best evaluated policy, not the last.")]
 
 
@@ -38,9 +42,7 @@ def train(
     ],
     preset: Annotated[str | None, _text("fast|paper", "Settings to start from: fast.")] = None,
     config: Annotated[Path | None, _text("FILE", "YAML settings, over the preset.")] = None,
-    set_: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, by dotted key.")
-    ] = None,
+    set_: Assignments = None,
     steps: Annotated[int | None, _text("N", "Real steps in all, warm-up included.")] = None,
     seed: Annotated[int | None, _text("S", "The run's seed: 0.")] = None,
     out: Annotated[Path | None, _text("DIR", "The run folder: a new one under runs/.")] = None,
@@ -109,7 +111,7 @@ def evaluate(
     seed: Annotated[int, _text("S", "Seed of the episodes.")] = 0,
     video: Annotated[Path | None, _text("FILE", "Record the episodes as .mp4.")] = None,
     best: Best = False,
-    trust: Annotated[bool, Option("--trust", help="Import the code that the run names.")] = False,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Play a run's policy."""
@@ -137,13 +139,85 @@ def export(
 @app.command()
 def compare(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Folders to search for runs.")],
-    out: Annotated[Path, _text("DIR", "Where the plots go.")] = Path("comparison"),
+    out: Annotated[Path, _text("DIR", "Where the report goes.")] = Path("comparison"),
+    reference: Annotated[
+        list[str] | None, _text("CSV", "Overlay published curves, or with 'mbrl-kit' our own.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, _text("ENV=RETURN", "Count steps and seconds to this return.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tabulate and plot runs, pooled over seeds."""
+    """Report on runs, pooled over seeds."""
     with reporting(quiet_stdout=as_json):
-        result = pipelines.compare(*paths, out=out)
+        thresholds = dict(map(_parse_threshold, threshold or []))
+        result = pipelines.compare(
+            *paths, out=out, reference=reference or (), thresholds=thresholds
+        )
     print(json.dumps(result)) if as_json else display.show_comparison(result)
+
+
+@app.command("run")
+def run_experiment(
+    file: Annotated[
+        Path, Argument(metavar="EXPERIMENT.yaml", help="Algorithms, tasks, seeds and settings.")
+    ],
+    out: Annotated[str | None, _text("DIR", "A folder or a URL: runs/EXPERIMENT.")] = None,
+    workers: Annotated[int | None, _text("N", "Runs at once: as many as the cores hold.")] = None,
+    ray: Annotated[str | None, _text("ADDRESS|local", "Run them as Ray Tune trials.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs.")] = False,
+) -> None:
+    """Finish every run of an experiment."""
+    with reporting():
+        with experiment_table.following() as progress:
+            result = pipelines.run_experiment(
+                file, out=out, workers=workers, ray=ray, dry_run=dry_run, progress=progress
+            )
+        experiment_table.show_outcome(result, dry_run)
+        failed = sum(run["state"] != "finished" for run in result["runs"])
+        if failed and not (dry_run or result["best"]):
+            raise pipelines.RunError(f"{failed} of {len(result['runs'])} runs did not finish")
+
+
+@app.command()
+def fit(
+    data: Annotated[
+        str, Argument(metavar="DATA", help="A .npz or CSV file, Minari dataset or run.")
+    ],
+    out: Annotated[Path, _text("DIR", "The model folder to write.")],
+    env: Annotated[
+        str | None,
+        Option("--env", metavar="ENV", help="The task, for its spaces and termination rule."),
+    ] = None,
+    seed: Annotated[int | None, _text("S", "The fit's seed: 0.")] = None,
+    set_: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a world model to recorded steps."""
+    with reporting(quiet_stdout=as_json), display.fitting_progress() as progress:
+        settings = _parse_settings(set_ or [])
+        report = pipelines.fit(data, out, env=env, seed=seed, settings=settings, progress=progress)
+    print(json.dumps(report)) if as_json else display.show_fit(report, out)
+
+
+@app.command()
+def diagnose(
+    path: Annotated[
+        Path, Argument(metavar="RUN_OR_MODEL", help="A run, or a folder of 'mbrl fit'.")
+    ],
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="Score it on these steps.")
+    ] = None,
+    out: Annotated[Path, _text("DIR", "Where the page and the JSON go.")] = Path("diagnosis"),
+    steps: Annotated[int, _text("N", "Fresh steps to take.")] = 3000,
+    seed: Annotated[int, _text("S", "Seed of those steps.")] = 0,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find where a world model is wrong."""
+    with reporting(quiet_stdout=as_json):
+        result = pipelines.diagnose(path, data=data, out=out, steps=steps, seed=seed, trust=trust)
+    print(json.dumps(result)) if as_json else display.show_diagnosis(result, out)
 
 
 @app.command("list")
@@ -161,6 +235,16 @@ def _parse_settings(assignments: list[str]) -> dict[str, Any]:
         settings.pop(key, None)  # so that it applies after those given in between
         settings[key] = yaml_files.parse(value, f"--set {key}")
     return settings
+
+
+def _parse_threshold(assignment: str) -> tuple[str, float]:
+    task, _, value = assignment.rpartition("=")
+    try:
+        return task, float(value)
+    except ValueError:
+        raise pipelines.InputError(
+            f"--threshold takes ENV=RETURN (given: {assignment[:80]})"
+        ) from None
 
 
 def main() -> None:

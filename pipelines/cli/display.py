@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, RenderableType
@@ -12,6 +13,7 @@ from rich.table import Table
 
 from pipelines.config.algorithms import ALGORITHMS
 from pipelines.config.presets import published_tasks
+from pipelines.reports.tables import number
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -22,21 +24,25 @@ log = logging.getLogger("mbrl")
 
 
 @contextmanager
-def notices_after_checks() -> Iterator[None]:
-    """Hold notices back until the input has passed, so that a refusal stands alone."""
+def notices_after_checks() -> Iterator[Callable[[], None]]:
+    """Hold notices back, so that a refusal stands alone. Gives a way to release them early."""
     held: list[logging.LogRecord] = []
 
     def hold(record: logging.LogRecord) -> bool:
         held.append(record)
         return False
 
+    def release() -> None:
+        log.removeFilter(hold)
+        while held:
+            log.handle(held.pop(0))
+
     log.addFilter(hold)
     try:
-        yield
+        yield release
     finally:
         log.removeFilter(hold)
-    for record in held:
-        log.handle(record)
+    release()
 
 
 class _Bar(Progress):
@@ -94,19 +100,53 @@ def _epoch_line(run: "Run", report: "Report") -> str:
     )
 
 
-def show_evaluation(result: dict[str, Any]) -> None:
-    for number, (score, length) in enumerate(
-        zip(result["returns"], result["lengths"], strict=True)
+@contextmanager
+def fitting_progress() -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on a terminal, and otherwise a line for every tenth, both on stderr."""
+    bar = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    task = bar.add_task("Fitting", total=None)
+
+    def advance(made: int, total: int | None) -> None:
+        release()
+        bar.update(task, completed=made, total=total)
+        if bar.disable and made % (max(total // 10, 1) if total else 1000) == 0:
+            log.info("Fitting: step %d%s", made, f" of {total}" if total else "")
+
+    with notices_after_checks() as release, nullcontext() if bar.disable else bar:
+        yield advance
+
+
+def show_fit(report: dict[str, Any], out: Path) -> None:
+    rows, endings = report["rows"], report["termination"]["on_real_states"]
+    print(
+        f"Fitted to {rows['training']:,} steps, and scored on {rows['held_out']:,} others: "
+        f"{report['held_out']}."
+    )
+    table = plain_table("Entry", "Error (RMS)", "Variance explained")
+    for name, error, share in zip(
+        [*report["names"], "reward"], report["rmse"], report["explained"], strict=True
     ):
-        print(f"episode {number + 1}: return {score:,.1f} in {length:,} steps")
+        table.add_row(name, number(error, ".3g"), number(share, ".1%"))
+    plain_console().print(table)
+    print(f"Variance of the state change explained: {number(report['mean_explained'], '.1%')}")
+    print(f"Termination: F1 {number(endings['f1'], '.2f')} on {endings['real']} endings")
+    print(f"Wrote {out}")
+
+
+def show_diagnosis(result: dict[str, Any], out: Path) -> None:
+    print(f"Scored on {result['data']}.")
+    print(*[finding["text"] for finding in result["findings"]] or ["No fault was found."], sep="\n")
+    print(f"Wrote {out / 'diagnosis.html'}")
+
+
+def show_evaluation(result: dict[str, Any]) -> None:
+    for index, (score, length) in enumerate(zip(result["returns"], result["lengths"], strict=True)):
+        print(f"episode {index + 1}: return {score:,.1f} in {length:,} steps")
     print(f"mean return: {result['mean_return']:,.1f}")
 
 
 def show_comparison(result: dict[str, Any]) -> None:
-    def number(value: Any) -> str:
-        return f"{value:,.0f}" if isinstance(value, int | float) else "–"
-
-    table = _table("Task", "Algorithm")
+    table = plain_table("Task", "Algorithm")
     for heading in ("Steps", "Seeds", "Mean", "IQM", "95% interval", "Seconds"):
         table.add_column(heading, justify="right")
     notes = []
@@ -118,27 +158,27 @@ def show_comparison(result: dict[str, Any]) -> None:
             f"Not counted: {run['path']} ({run['status']}, at step {run['env_steps']:,})."
             for run in group["unfinished"]
         ]
-    _console().print(table)
+    plain_console().print(table)
     print("Final evaluation returns. An interval needs 3 seeds, and is rough below 10.")
-    print(*notes, *(f"Wrote {plot}" for plot in result["plots"]), sep="\n")
+    print(*notes, f"Wrote {result['files'][0]}, with its figures and tables beside it.", sep="\n")
 
 
 def show_algorithms() -> None:
-    table = _table("Algorithm", "What it is", "Tasks with published settings of their own")
+    table = plain_table("Algorithm", "What it is", "Tasks with published settings of their own")
     for name, algorithm in ALGORITHMS.items():
         tasks = [task.removesuffix("-v*") for task in published_tasks(name) or ["–"]]
         table.add_row(name, algorithm.summary, ", ".join(tasks))
-    _console().print(table)
+    plain_console().print(table)
 
 
-def _table(*headings: str) -> Table:
+def plain_table(*headings: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold")
     return table
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     """Names are the user's text, so nothing in them is markup. A pipe gets whole lines."""
     return Console(
         markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 400

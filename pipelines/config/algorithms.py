@@ -57,6 +57,9 @@ ALGORITHMS = {
         ("sac",),
         (*_ROLLOUTS, "rollouts.trust"),
     ),
+    "pets": Algorithm(
+        "Planning in the model, with CEM, iCEM or MPPI", ("cem", "icem", "mppi"), _MODEL
+    ),
     "sac": Algorithm("Soft actor-critic", ("sac",)),
     "droq": Algorithm("sac with many updates a step, and dropout in its critics", ("sac",)),
     "redq": Algorithm("sac with many updates a step, and many critics", ("sac",)),

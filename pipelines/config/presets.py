@@ -10,31 +10,42 @@ from pipelines.config import yaml_files
 PRESETS = ("fast", "paper")
 
 
+def shipped(folder: str) -> Path:
+    """A wheel carries the folder inside the package; a clone has it at the top."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
 @cache
 def _layers(name: str) -> list[dict[str, Any]]:
-    package = Path(__file__).parents[1]
-    # A wheel carries the folder inside the package; a clone has it at the top.
-    folder = next(
-        path for path in (package / "configs", package.parent / "configs") if path.is_dir()
-    )
-    layers: list[dict[str, Any]] = yaml_files.read(folder / f"{name}.yaml")
+    layers: list[dict[str, Any]] = yaml_files.read(shipped("configs") / f"{name}.yaml")
     return layers
 
 
+def fit_defaults() -> dict[str, Any]:
+    return dict(yaml_files.read(shipped("configs") / "fit.yaml"))
+
+
+def task_layers(env_id: str) -> list[dict[str, Any]]:
+    """The task's own options, which every algorithm gets."""
+    return [layer["settings"] for layer in _matching("tasks", "", env_id)]
+
+
 def _matching(name: str, algorithm: str, env_id: str) -> list[dict[str, Any]]:
-    task = env_id.rpartition(":")[2]
-    return [
-        layer
-        for layer in _layers(name)
-        if algorithm in layer.get("algorithms", [algorithm])
-        and any(fnmatchcase(task, pattern) for pattern in layer.get("tasks", ["*"]))
-    ]
+    return [layer for layer in _layers(name) if applies(layer, algorithm, env_id)]
+
+
+def applies(layer: dict[str, Any], algorithm: str, env_id: str) -> bool:
+    names = env_id, env_id.rpartition(":")[2]
+    return algorithm in (layer.get("algorithms") or [algorithm]) and any(
+        fnmatchcase(name, pattern) for name in names for pattern in layer.get("tasks") or ["*"]
+    )
 
 
 def preset_layers(preset: str, algorithm: str, env_id: str) -> list[dict[str, Any]]:
-    """The task's own options, which every algorithm gets, and then the preset's settings."""
-    layers = _matching("tasks", algorithm, env_id) + _matching(preset, algorithm, env_id)
-    return [layer["settings"] for layer in layers]
+    return task_layers(env_id) + [
+        layer["settings"] for layer in _matching(preset, algorithm, env_id)
+    ]
 
 
 def published_tasks(algorithm: str) -> list[str]:

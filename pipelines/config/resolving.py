@@ -1,20 +1,23 @@
 """From defaults, a preset, a file and overrides, in that order, to one checked config."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from mbrl.errors import InputError, unknown
+from mbrl.settings import Settings
 from mbrl.storage import check_format
 from pipelines.config import yaml_files
 from pipelines.config.algorithms import ALGORITHMS
 from pipelines.config.presets import PRESETS, preset_layers
 from pipelines.config.schema import RunConfig
+from world_models.transfer import stored_architecture
 
 FORMAT = 1
 
+S = TypeVar("S", bound=Settings)
 Tree = dict[str, Any]
 Key = tuple[str, ...]
 
@@ -26,12 +29,19 @@ def resolve(
     overrides: Mapping[str, Any] | None = None,
 ) -> RunConfig:
     """`overrides` has dotted keys, and later ones win."""
+    layers = [{key: value} for key, value in (overrides or {}).items()]
+    return resolve_layers(algorithm, env_id, layers, file)
+
+
+def resolve_layers(
+    algorithm: str, env_id: str, layers: Sequence[Mapping[str, Any]], file: Path | None = None
+) -> RunConfig:
     if algorithm not in ALGORITHMS:
         raise InputError(unknown("algorithm", algorithm, ALGORITHMS))
-    own = [_nested({key: value}) for key, value in (overrides or {}).items()]
+    own = [_nested(layer) for layer in layers]
     for layer in own:
         if {("algorithm",), ("env", "id")} & set(_keys(layer)):
-            raise InputError("algorithm and env.id are given as the first two arguments")
+            raise InputError("algorithm and env.id are named apart from the settings")
     own = [_nested(read_config(file)), *own] if file else own
     preset = next((layer["preset"] for layer in reversed(own) if "preset" in layer), "fast")
     if preset not in PRESETS:
@@ -42,6 +52,10 @@ def resolve(
     tree = _nested(sections | {"learner.kind": ALGORITHMS[algorithm].learners[0]})
     for layer in preset_layers(preset, algorithm, env_id):
         _merge(tree, _nested(layer))
+    given = [layer["initial"] for layer in own if isinstance(layer.get("initial"), dict)]
+    source = next((initial["model"] for initial in reversed(given) if "model" in initial), None)
+    if isinstance(source, str) and "model" in tree:
+        _merge(tree, {"model": stored_architecture(Path(source))})
     inherited = set(_keys(tree))
     for layer in own:
         _merge(tree, layer)
@@ -60,10 +74,22 @@ def read_config(path: Path) -> Tree:
 
 
 def validate(tree: Tree, droppable: Collection[Key] = ()) -> RunConfig:
+    return validate_as(RunConfig, tree, droppable)
+
+
+def layered(kind: type[S], defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> S:
+    """Other settings than a run's, from two layers with dotted keys."""
+    tree, own = _nested(defaults), _nested(overrides)
+    inherited = set(_keys(tree)) - set(_keys(own))
+    _merge(tree, own)
+    return validate_as(kind, tree, inherited)
+
+
+def validate_as(kind: type[S], tree: Tree, droppable: Collection[Key] = ()) -> S:
     """A `droppable` key came from a preset, and goes if the user chose a kind that lacks it."""
     while True:
         try:
-            return RunConfig.model_validate(tree)
+            return kind.model_validate(tree)
         except ValidationError as failure:
             error = failure.errors()[0]
         where = tuple(map(str, error["loc"]))

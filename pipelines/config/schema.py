@@ -25,10 +25,15 @@ from mbrl.settings import (
 )
 from pipelines.config.algorithms import ALGORITHMS, OPTIONAL_SECTIONS
 from world_models.ensemble import ENSEMBLES, Ensemble
+from world_models.planning.planner import PLANNERS, Planner
 from world_models.rollouts import RolloutSettings
 from world_models.settings import ModelSettings
+from world_models.simulator import Simulator, SimulatorSettings
 
 _FEWEST_ROWS_TO_FIT = 10
+
+AGENTS = LEARNERS | PLANNERS
+MODELS: dict[str, type] = {**ENSEMBLES, "simulator": Simulator}
 
 
 class ReplaySettings(Settings):
@@ -58,6 +63,15 @@ class UnrollSettings(Settings):
     """Unrolls that wait to be learned from; with Ray, the most that each actor is asked for."""
     ray: RaySettings | None = None
     """Gather unrolls in Ray actors. Such a run does not repeat or resume exactly."""
+
+
+class InitialSettings(Settings):
+    model: str | None = None
+    """A model or run folder to take the world model from. Its architecture comes with it."""
+    freeze: bool = False
+    """Use that model as it is, and never fit it."""
+    data: str | None = None
+    """A transitions file, Minari dataset or run folder that fills the replay buffer first."""
 
 
 class RunConfig(Settings):
@@ -103,22 +117,28 @@ class RunConfig(Settings):
     """Seconds that the final upload, and each call of a `sync_with` command, may take."""
     env: EnvSettings
     """The task."""
-    learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(LEARNERS, Learner)]
+    learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(AGENTS, Learner)]
     """The agent and its update."""
     replay: ReplaySettings | None = None
     """Real data, and the batches drawn from it."""
     unroll: UnrollSettings | None = None
     """Fresh data, for `ppo` and `impala`."""
-    model: Annotated[SerializeAsAny[ModelSettings] | None, chosen_by_kind(ENSEMBLES, Ensemble)] = (
-        None
-    )
+    model: Annotated[
+        SerializeAsAny[ModelSettings] | SimulatorSettings | None, chosen_by_kind(MODELS, Ensemble)
+    ] = None
     """The world model."""
     rollouts: RolloutSettings | None = None
     """Stored imagined rollouts."""
+    initial: InitialSettings = InitialSettings()
+    """What the run starts from, beyond random weights and an empty buffer."""
+
+    @property
+    def learned_model(self) -> ModelSettings | None:
+        return self.model if isinstance(self.model, ModelSettings) else None
 
     @property
     def learner_class(self) -> type[Learner]:
-        found: type[Learner] = find_kind(self.learner.kind, LEARNERS, Learner)
+        found: type[Learner] = find_kind(self.learner.kind, AGENTS, Learner)
         return found
 
     @model_validator(mode="after")
@@ -139,9 +159,9 @@ class RunConfig(Settings):
             raise ValueError(
                 f"{name} takes learner.kind {' or '.join(algorithm.learners)}, not {kind}"
             )
-        usual = LEARNERS[algorithm.learners[0]]
+        usual = AGENTS[algorithm.learners[0]]
         family = next(
-            base for base in (ActorCritic, DQN, OnPolicyLearner) if issubclass(usual, base)
+            base for base in (ActorCritic, DQN, OnPolicyLearner, Planner) if issubclass(usual, base)
         )
         if not issubclass(self.learner_class, family) or imagines != usual.uses_model:
             raise ValueError(
@@ -153,19 +173,45 @@ class RunConfig(Settings):
             horizon = getattr(self.learner, "horizon", 1)
             if (min(h for _, h in horizon) if isinstance(horizon, tuple) else horizon) < 1:
                 raise ValueError("learner.horizon must be at least 1 when learner.start is 'state'")
-        if self.model and self.model.members_in_use < 2 and name in ("macura", "steve"):
+        if (
+            name == "pets"
+            and self.replay
+            and self.replay != ReplaySettings(capacity=self.replay.capacity, updates_per_step=0)
+        ):
+            raise ValueError("pets makes no updates, so of replay it uses only the capacity")
+        return self
+
+    @model_validator(mode="after")
+    def _check_model(self) -> "RunConfig":
+        name, learned, initial = self.algorithm, self.learned_model, self.initial
+        if learned and learned.members_in_use < 2 and name in ("macura", "steve"):
             raise ValueError(f"{name} compares members, so it needs at least 2 in use")
+        if (
+            self.model
+            and not learned
+            and (name not in ("mbpo", "pets") or self.env.single_instance)
+        ):
+            raise ValueError(
+                "model.kind: simulator is for mbpo and pets, and needs an instance of its own"
+            )
+        if initial.model and not learned:
+            raise ValueError("initial.model needs an algorithm with a learned model")
+        if initial.freeze and not initial.model:
+            raise ValueError("initial.freeze needs initial.model")
+        if initial.data and not self.replay:
+            raise ValueError(f"{name} has no replay buffer for initial.data")
         return self
 
     @model_validator(mode="after")
     def _check_counts(self) -> "RunConfig":
-        copies = self.env.copies
+        copies, learned = self.env.copies, self.learned_model
         if self.steps % copies:
             raise ValueError(f"steps ({self.steps}) must be a multiple of env.copies ({copies})")
-        spare = copies + (self.model.lag + _FEWEST_ROWS_TO_FIT if self.model else 0)
+        spare = copies + (learned.lag + _FEWEST_ROWS_TO_FIT if learned else 0)
         if self.replay and self.replay.capacity < spare:
             raise ValueError(f"replay.capacity must be at least {spare} with these settings")
-        if self.model and self.warmup < (least := _FEWEST_ROWS_TO_FIT * self.env.action_repeat):
+        needs_data = learned and not (self.initial.data or self.initial.freeze)
+        if needs_data and self.warmup < (least := _FEWEST_ROWS_TO_FIT * self.env.action_repeat):
             raise ValueError(f"warmup must be at least {least}, to give the first fit some data")
         if self.unroll and self.unroll.lag and self.algorithm == "ppo":
             raise ValueError("ppo learns from fresh unrolls, so unroll.lag must be 0")

@@ -12,18 +12,17 @@ from torch import Tensor
 from mbrl.compiler import Compiler
 from mbrl.data.ring import Ring
 from mbrl.data.transitions import Transitions
+from mbrl.dynamics import Dynamics
 from mbrl.envs.adapted import Adapted
 from mbrl.envs.collector import Collector
 from mbrl.envs.evaluation import play_episodes
 from mbrl.envs.making import Factory, make_env
 from mbrl.errors import RunError
 from mbrl.learners.base import Context, Learner
-from mbrl.policy import Policy
 from mbrl.randomness import Streams, derive_seeds
 from pipelines.config.algorithms import check_spaces
 from pipelines.config.schema import RunConfig
 from pipelines.loops.phases import PhaseClock
-from world_models import WorldModel
 from world_models.training import ModelTrainer
 
 
@@ -31,7 +30,7 @@ class Loop(ABC):
     """Training as a sequence of `advance` calls, between which its state can be saved."""
 
     learner: Learner
-    model: WorldModel | None = None
+    model: Dynamics | None = None
     trainer: ModelTrainer | None = None
 
     def __init__(
@@ -50,7 +49,7 @@ class Loop(ABC):
             self._resources.callback(self.eval_env.close)
             check_spaces(config.algorithm, self.eval_env.adapter)
             self._build(background)
-            self.policy = Policy(self.learner.policy, self.eval_env.adapter)
+            self.policy = self.learner.make_policy(self.eval_env.adapter)
             only = self.eval_env if config.env.single_instance else None
             self.collector = Collector(config.env, config.seed, factory, only)
             self._resources.callback(self.collector.close)
@@ -115,7 +114,7 @@ class Loop(ABC):
         seeds = derive_seeds(config.seed, "evaluation", config.eval_episodes, self.env_steps)
         with self.clock("evaluate"):
             returns, lengths = play_episodes(
-                self.eval_env, self.policy.act, seeds, config.eval_max_steps
+                self.eval_env, self.policy, seeds, config.eval_max_steps
             )
         if config.env.single_instance:
             self.collector.restart()

@@ -13,19 +13,21 @@ from mbrl.data.replay import Replay, sample_batch
 from mbrl.data.ring import Ring
 from mbrl.errors import RunError
 from mbrl.learners.actor_critic import ActorCritic
-from mbrl.learners.base import OffPolicyLearner
+from mbrl.learners.base import Explorer, OffPolicyLearner
 from mbrl.settings import falls_due, value_at
 from pipelines.loops.base import Loop
 from world_models.known_tasks import known_rule, observation_limits
 from world_models.model import WorldModel
 from world_models.rollouts import Rollouts
+from world_models.simulator import Simulator
 from world_models.training import ModelTrainer
 
 _CALIBRATE_EVERY = 250
 
 
 class OffPolicyLoop(Loop):
-    learner: OffPolicyLearner
+    learner: Explorer
+    model: WorldModel | Simulator | None
     rollouts: Rollouts | None = None
     priorities: Priorities | None = None
 
@@ -40,12 +42,15 @@ class OffPolicyLoop(Loop):
         )
         if self.settings.priorities:
             self.priorities = Priorities(self.settings.priorities, self.replay)
-        if config.model:
+        if config.learned_model:
             rule, limits = known_rule(self.eval_env.env), observation_limits(self.eval_env)
-            self.model = WorldModel(config.model, adapter, rule, self.streams["model"])
+            self.model = WorldModel(config.learned_model, adapter, rule, self.streams["model"])
             self.model.requires_grad_(False).to(self.compiler.device)
             self.trainer = ModelTrainer(self.model, self.streams, self.compiler, limits, background)
             self._resources.callback(self.trainer.close)
+        elif config.model:
+            self.model = Simulator(config.env, self.factory)
+            self._resources.callback(self.model.close)
         self.learner = self._new_learner()
         if config.rollouts:
             assert self.model and isinstance(self.learner, ActorCritic)
@@ -67,7 +72,7 @@ class OffPolicyLoop(Loop):
         self.learner.follow_schedules(now)
         if falls_due(_CALIBRATE_EVERY, before, now, start):
             self.learner.calibrate(self.replay)
-        if self.trainer:
+        if self.trainer and not self.config.initial.freeze:
             with self.clock("model"):
                 self.trainer.publish_if_due(now)
                 if falls_due(self.trainer.settings.fit_every, before, now, start):
@@ -104,6 +109,7 @@ class OffPolicyLoop(Loop):
         return sample_batch(shares, self.settings.n_step, self.streams["batches"])
 
     def update(self) -> None:
+        assert isinstance(self.learner, OffPolicyLearner)
         if self.priorities:
             rng = self.streams["batches"]
             numbers, weights = self.priorities.draw(self.settings.batch_size, rng, self.env_steps)

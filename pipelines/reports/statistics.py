@@ -1,6 +1,10 @@
-"""Summaries over seeds. The unit of replication is one independent training run."""
+"""Summaries over seeds. The unit of replication is one independent training run.
 
-from collections.abc import Sequence
+A stratum is one task's scores, with seeds on the last axis.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -8,21 +12,79 @@ from scipy import stats
 FEWEST_SEEDS_FOR_INTERVAL = 3
 FEWEST_SEEDS_FOR_GOOD_INTERVAL = 10
 
+_RESAMPLES = 2000
+_CURVE_POINTS = 200
 
-def interquartile_mean(scores: Sequence[float]) -> float:
-    return float(stats.trim_mean(scores, 0.25))
 
-
-def mean_interval(scores: Sequence[float]) -> list[float] | None:
-    """Student's 95% interval for the mean, or None with too few seeds."""
+def mean_interval(scores: Any) -> list[Any] | None:
+    """Student's 95% interval for the mean over the first axis, or None with too few seeds."""
     if len(scores) < FEWEST_SEEDS_FOR_INTERVAL:
         return None
-    half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
-    return [float(np.mean(scores) - half), float(np.mean(scores) + half)]
+    half = stats.t.ppf(0.975, len(scores) - 1) * np.std(scores, axis=0, ddof=1) / len(scores) ** 0.5
+    return [(np.mean(scores, axis=0) + sign * half).tolist() for sign in (-1, 1)]
 
 
-def mean_curve(xs: list[np.ndarray], ys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of several curves, over the stretch that all of them cover."""
+def interquartile_mean(*strata: Any) -> Any:
+    """The mean of the middle half of the scores. Each stratum weighs the same, whatever its seeds.
+
+    A score that straddles a quartile counts in part.
+    """
+    scores = np.concatenate(strata, axis=-1)
+    weights = np.concatenate([np.full(np.shape(s)[-1], 1 / np.shape(s)[-1]) for s in strata]) / len(
+        strata
+    )
+    order = np.argsort(scores, axis=-1)
+    upper = np.cumsum(weights[order], axis=-1)
+    inside = upper.clip(0.25, 0.75) - (upper - weights[order]).clip(0.25, 0.75)
+    return 2 * (inside * np.take_along_axis(scores, order, axis=-1)).sum(-1)
+
+
+def share_above(levels: np.ndarray, *strata: Any) -> Any:
+    """The performance profile [levels, ...]: the share of runs above each, averaged over tasks."""
+    return np.mean([np.less.outer(levels, stratum).mean(-1) for stratum in strata], axis=0)
+
+
+def probability_of_improvement(*strata: Any) -> Any:
+    """The chance that a run of one method beats a run of another on a random task. Ties count half.
+
+    The first half of the strata is the one method's, and the second half the other's.
+    """
+    chances, tasks = [], len(strata) // 2
+    for ours, theirs in zip(strata[:tasks], strata[tasks:], strict=True):
+        n, m = np.shape(ours)[-1], np.shape(theirs)[-1]
+        ranks = stats.rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
+        chances.append((ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m))
+    return np.mean(chances, axis=0)
+
+
+def bootstrap_interval(statistic: Callable[..., Any], strata: Sequence[Any]) -> list[Any] | None:
+    """A 95% percentile interval, with seeds resampled within each stratum. None with too few."""
+    if min(map(len, strata)) < FEWEST_SEEDS_FOR_INTERVAL:
+        return None
+    result = stats.bootstrap(
+        [np.asarray(stratum) for stratum in strata],
+        lambda *resampled, axis: statistic(*resampled),
+        n_resamples=_RESAMPLES,
+        batch=250,
+        vectorized=True,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return [np.asarray(end).tolist() for end in result.confidence_interval]
+
+
+def on_common_grid(xs: list[np.ndarray], ys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Points [P] in the stretch that all the curves cover, and their values there [curves, P]."""
     grid = np.unique(np.concatenate(xs))
     grid = grid[(grid >= max(x[0] for x in xs)) & (grid <= min(x[-1] for x in xs))]
-    return grid, np.mean([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)], axis=0)
+    if len(grid) > _CURVE_POINTS:
+        grid = np.linspace(grid[0], grid[-1], _CURVE_POINTS)
+    return grid, np.array([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)])
+
+
+def median_first_reach(
+    xs: list[np.ndarray], ys: list[np.ndarray], threshold: float
+) -> float | None:
+    """The median x at which a curve first reaches `threshold`. None if half or more never do."""
+    firsts = [np.append(x[y >= threshold], np.inf)[0] for x, y in zip(xs, ys, strict=True)]
+    return float(median) if firsts and np.isfinite(median := np.median(firsts)) else None

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from mbrl import storage
-from mbrl.data.replay import Replay
 from mbrl.errors import InputError, RunError
 from mbrl.imports import import_extra
 from mbrl.nn.normaliser import Normaliser
 from mbrl.policy import Policy
 from mbrl.randomness import normal
-from pipelines.config.resolving import read_config
-from pipelines.runs.checkpoints import Checkpoints
+from pipelines.runs.data import replay_of
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.using import load_policy
+from world_models.datasets.files import csv_bytes, npz_bytes
+from world_models.planning.planner import PlanningPolicy
 
 PathLike = str | os.PathLike[str]
 
@@ -39,13 +39,13 @@ def export(
         raise InputError("say what to export: --onnx FILE, --data FILE or both")
     if data is not None and Path(data).suffix.lower() not in (".npz", ".csv"):
         raise InputError(f"{data}: a transitions file's name must end in .npz or .csv")
-    folder, policy = RunFolder.existing(path), load_policy(path, best=best)
+    folder = RunFolder.existing(path)
     makers: dict[Path, Callable[[], bytes]] = {}
     if onnx is not None:
-        makers[Path(onnx)] = lambda: _onnx_bytes(policy)
+        makers[Path(onnx)] = lambda: _onnx_bytes(load_policy(path, best=best))
     if data is not None:
-        encode = _csv_bytes if Path(data).suffix.lower() == ".csv" else _npz_bytes
-        makers[Path(data)] = lambda: encode(_transitions(folder, policy))
+        encode = csv_bytes if Path(data).suffix.lower() == ".csv" else npz_bytes
+        makers[Path(data)] = lambda: encode(replay_of(folder))
     for file, content in [(file, make()) for file, make in makers.items()]:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -71,6 +71,8 @@ class _Deployed(nn.Module):
 
 
 def _onnx_bytes(policy: Policy) -> bytes:
+    if isinstance(policy, PlanningPolicy):
+        raise InputError("a planner searches at every step, so it has no ONNX form")
     import_extra("onnxscript", "onnx")
     runtime = import_extra("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
@@ -101,45 +103,3 @@ def _onnx_bytes(policy: Policy) -> bytes:
     if not np.allclose(actions, deployed(examples).detach(), atol=tolerance):
         raise RunError("the ONNX model's actions differ from the policy's")
     return content
-
-
-def _transitions(folder: RunFolder, policy: Policy) -> dict[str, np.ndarray]:
-    """Each environment's steps in order, one environment after another."""
-    adapter, config = policy.adapter, read_config(folder.config)
-    if adapter.shapes.image or not config.get("replay"):
-        raise InputError(f"{folder.path} has no replay buffer of states to export")
-    with storage.reading(folder.path):
-        copies, capacity = config["env"]["copies"], config["replay"]["capacity"]
-        replay = Replay(adapter.obs_size, adapter.action_size, capacity, copies)
-        store = Checkpoints(folder.checkpoints)
-        cuts = store.load()["loop"]["cuts"]
-        store.fill(replay.rings)
-        replay.cut(cuts)
-    replay.cut_episodes()
-    numbers = np.arange(replay.first, replay.total)
-    steps = replay[numbers[np.argsort(numbers % copies, kind="stable")]]
-    return {
-        "observations": steps.obs,
-        "actions": adapter.to_env(steps.action).reshape(len(numbers), adapter.action_size),
-        "rewards": steps.reward,
-        "next_observations": steps.next_obs,
-        "terminations": steps.terminated,
-        "truncations": steps.truncated,
-    }
-
-
-def _npz_bytes(arrays: dict[str, np.ndarray]) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
-
-
-def _csv_bytes(arrays: dict[str, np.ndarray]) -> bytes:
-    stems = "obs", "action", "reward", "next_obs", "terminated", "truncated"
-    header = []
-    for stem, values in zip(stems, arrays.values(), strict=True):
-        header += [f"{stem}_{i}" for i in range(values.shape[1])] if values.ndim > 1 else [stem]
-    buffer = io.BytesIO()
-    table = np.column_stack(list(arrays.values()))
-    np.savetxt(buffer, table, fmt="%.9g", delimiter=",", header=",".join(header), comments="")
-    return buffer.getvalue()

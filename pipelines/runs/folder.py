@@ -20,6 +20,10 @@ FORMAT = 1
 Record = dict[str, Any]
 
 
+class BusyError(InputError):
+    """Another process holds the folder's lock."""
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
@@ -65,7 +69,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"{self.path} is in use by another process") from None
+            raise BusyError(f"{self.path} is in use by another process") from None
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
 

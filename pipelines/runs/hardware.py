@@ -18,6 +18,7 @@ from mbrl.compiler import find_compiler
 from mbrl.errors import InputError
 from mbrl.settings import value_at
 from pipelines.config.schema import RunConfig
+from world_models.planning.searches import Search
 
 log = logging.getLogger("mbrl")
 
@@ -36,7 +37,7 @@ def settle(config: RunConfig) -> RunConfig:
         raise InputError(f"device: should be auto, cpu, cuda or cuda:N (given: {device})")
     if not _is_present(device):
         raise InputError(f"device: this machine has no {device}")
-    can_fit_beside = config.model and config.model.lag and device == "cpu" and cores() > 1
+    can_fit_beside = _fits_with_lag(config) and device == "cpu" and cores() > 1
     threads = config.threads or (2 if can_fit_beside else 1)
     return config.model_copy(
         update={"device": device, "threads": threads, "compile": _compile_mode(config)}
@@ -80,6 +81,8 @@ def _compile_mode(config: RunConfig) -> str:
 
 def _planned_updates(config: RunConfig) -> float:
     steps = config.steps - config.warmup
+    if isinstance(search := config.learner, Search):  # twenty planning steps cost like an update
+        return steps * search.horizon * search.iterations / 20
     if config.replay:
         return steps * value_at(config.replay.updates_per_step, config.steps)
     assert config.unroll
@@ -91,10 +94,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _fits_with_lag(config: RunConfig) -> bool:
+    return bool(config.learned_model and config.learned_model.lag and not config.initial.freeze)
+
+
 def fits_in_background(config: RunConfig) -> bool:
-    return bool(
-        config.model and config.model.lag and config.device == "cpu" and config.threads != 1
-    )
+    return _fits_with_lag(config) and config.device == "cpu" and config.threads != 1
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,5 @@
 """A run: a loop, advanced one epoch at a time, and the folder that records it."""
 
-import copy
 import logging
 import time
 from collections.abc import Iterator, Mapping
@@ -24,6 +23,7 @@ from pipelines.loops import loop_for
 from pipelines.runs import hardware, signals, sinks, sync, video
 from pipelines.runs.checkpoints import Checkpoints
 from pipelines.runs.folder import Record, RunFolder
+from pipelines.runs.initial import take_initial
 from world_models import WorldModel
 
 log = logging.getLogger("mbrl")
@@ -62,7 +62,7 @@ class Run:
         self._info: dict[str, Any] = {}
         self._epoch = self._evaluated_at = self._saved_at = 0
         self._best_return = -np.inf
-        self._best_policy = Policy(copy.deepcopy(self.policy.network), self.policy.adapter)
+        self._best_policy = self.policy.copy()
         self._wall_s, self._working_since = 0.0, time.monotonic()
         self._recording = True
         self._open = False
@@ -82,8 +82,8 @@ class Run:
 
     @property
     def model(self) -> WorldModel | None:
-        """Live, like `policy`. None for a model-free algorithm."""
-        return self._loop.model
+        """Live, like `policy`. None unless the run learns a model."""
+        return self._loop.trainer.model if self._loop.trainer else None
 
     def __enter__(self) -> Self:
         return self
@@ -118,6 +118,8 @@ class Run:
             if resuming and (self._checkpoints.manifests() or info.get("env_steps")):
                 self._restore()
             else:
+                if resuming:
+                    take_initial(self._loop)
                 self._loop.collector.restart()
         except BaseException:
             self._resources.close()
@@ -211,7 +213,7 @@ class Run:
                 self._loop.clock("video"),
                 video.recording(config.env, self._factory, file) as (env, add),
             ):
-                play_episodes(env, self.policy.act, [config.seed], config.eval_max_steps, add)
+                play_episodes(env, self.policy, [config.seed], config.eval_max_steps, add)
         except Exception as error:
             log.warning("Videos are now off (%s).", describe(error))
             self._recording = False
@@ -266,7 +268,8 @@ class Run:
         if not exact:
             self._info["exact"] = False
             log.warning(
-                "The environment cannot be restored: its episode restarts. This resume is not exact."
+                "The environment cannot be restored: its episode restarts. This resume is not "
+                "exact."
             )
 
     def _write_info(self, status: str, error: str | None = None) -> None:

@@ -6,6 +6,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from mbrl.imports import is_import_path
 from pipelines.config import presets, resolving, yaml_files
 from pipelines.config.schema import RunConfig
 from pipelines.loops import loop_for
-from pipelines.runs import hardware, sync
+from pipelines.runs import hardware, sinks, sync
 from pipelines.runs.folder import RunFolder
+from pipelines.runs.initial import take_initial
 from pipelines.runs.remote import Remote
 from pipelines.runs.run import Run
 
@@ -53,6 +55,7 @@ def build(
     folder.check_free()
     run = Run(hardware.settle(asked), folder, _factory(env), asked.compile == "on")
     try:
+        take_initial(run._loop)
         folder.lock()
         folder.check_free()  # again: another process may have been quicker
     except InputError:
@@ -72,10 +75,18 @@ def dry_run(
     **flags: Any,
 ) -> str:
     """The config that `build` would store, as YAML, after the same checks. Writes nothing."""
-    resolved = hardware.settle(_resolve(algorithm, env, config, settings, flags))
-    sync.make_push(resolved, RunFolder.unique("unused"))
-    loop_for(resolved)(resolved, _factory(env), Compiler()).close()
+    resolved = rehearse(_resolve(algorithm, env, config, settings, flags), _factory(env))
     return yaml_files.dump(resolved.model_dump(mode="json"))
+
+
+def rehearse(config: RunConfig, factory: Factory | None) -> RunConfig:
+    """Make every check and every part that a run would. Gives the config as it would be stored."""
+    settled = hardware.settle(config)
+    sinks.check_installed(settled)
+    sync.make_push(settled, RunFolder.unique("unused"))
+    with closing(loop_for(settled)(settled, factory, Compiler())) as loop:
+        take_initial(loop)
+    return settled
 
 
 def resume(
@@ -169,7 +180,7 @@ def _announce(config: RunConfig, factory: Factory | None) -> None:
     options = config.env.model_dump(mode="json", exclude={"id"}, exclude_defaults=True)
     log.info("%s on %s, options: %s", config.algorithm, config.env.id, options or "none")
     paths = [path for path in config.env.foreign_code() if not (factory and path == config.env.id)]
-    paths += config.model.foreign_code() if config.model else []
+    paths += config.learned_model.foreign_code() if config.learned_model else []
     paths += filter(is_import_path, [config.learner.kind])
     paths += [config.sync_with] if config.sync_with else []
     if paths:

@@ -19,20 +19,21 @@ from pipelines.config.resolving import read_config
 from pipelines.runs import hardware
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.video import recording
+from world_models.planning.planner import load_any_policy
 
 
 def load_policy(path: str | os.PathLike[str], trust: bool = False, *, best: bool = False) -> Policy:
     """A run's last policy, its `best` one, or the policy in a policy folder.
 
-    A stored policy names no code, so it loads alike with and without `trust`.
+    Only a planner's can name the user's code, through its model, and then it needs `trust`.
     """
     if (Path(path) / "policy.json").is_file():
-        return Policy.load(Path(path))
+        return load_any_policy(Path(path), trust)
     folder = RunFolder.existing(path)
     source = folder.best_policy if best else folder.policy
     if not (source / "policy.json").is_file():
         raise InputError(f"{path} has no {source.name.replace('_', ' ')} yet")
-    return Policy.load(source)
+    return load_any_policy(source, trust)
 
 
 def evaluate(
@@ -59,7 +60,7 @@ def evaluate(
             int(config["eval_max_steps"]),
         )
     require_trust([p for p in settings.foreign_code() if not (env and p == settings.id)], trust)
-    policy = load_policy(path, best=best)
+    policy = load_policy(path, trust, best=best)
     with ExitStack() as stack:
         stack.enter_context(hardware.computing(threads=1))
         if video is None:
@@ -70,5 +71,5 @@ def evaluate(
         if task.adapter.to_json() != policy.adapter.to_json():
             raise InputError(f"{settings.id} has other spaces than this policy was made for")
         seeds = derive_seeds(seed, "stored policy", episodes)
-        returns, lengths = play_episodes(task, policy.act, seeds, max_steps, after_step)
+        returns, lengths = play_episodes(task, policy, seeds, max_steps, after_step)
     return {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}

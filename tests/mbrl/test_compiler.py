@@ -43,7 +43,7 @@ def train(algorithm, compiler, settings=None):
 def assert_matches_eager(algorithm):
     compiler = Compiler(enabled=True, required=True)
     compiled, eager = train(algorithm, compiler), train(algorithm, Compiler())
-    assert "learner update" in compiler.compiled and not compiler.left_eager
+    assert compiler.compiled & {"learner update", "planning step"} and not compiler.left_eager
     # A twentieth of one Adam step, after a dozen of them.
     torch.testing.assert_close(compiled, eager, atol=5e-5, rtol=0)
 

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -102,7 +103,8 @@ def test_neighbouring_seeds_share_no_environment_stream():
 @pytest.mark.parametrize(("length", "played"), [(50, 50), (1600, 1600), (None, 2000)])
 def test_evaluation_honours_any_horizon_up_to_its_cap(length, played):
     env = adapted("toy_envs:Counter", kwargs={"length": length})
-    assert play_episodes(env, np.zeros_like, [0], max_steps=2000) == ([played], [played])
+    player = SimpleNamespace(reset=lambda: None, act=np.zeros_like)
+    assert play_episodes(env, player, [0], max_steps=2000) == ([played], [played])
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
+import csv
+import json
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import mbrl
-from matplotlib.image import imread
+from helpers import ROOT, mbrl, open_in_browser
 
 import pipelines
 from pipelines.reports import statistics
@@ -29,13 +29,6 @@ def test_statistics_by_hand():
     assert statistics.mean_interval([1, 2]) is None
 
 
-def test_a_mean_curve_covers_only_what_every_seed_does():
-    x, y = statistics.mean_curve(
-        [np.array([0, 4]), np.array([2, 6])], [np.array([0, 4]), np.array([0, 0])]
-    )
-    assert (x.tolist(), y.tolist()) == ([2, 4], [1, 2])
-
-
 def test_unlike_runs_are_never_pooled():
     fake_run(1, 0)
     fake_run(1, 1, env={"id": "Ant-v4"})
@@ -44,7 +37,7 @@ def test_unlike_runs_are_never_pooled():
     groups = pipelines.compare("runs")["groups"]
     assert {(group["task"], group["label"]) for group in groups} == {
         ("Ant-v4", "sac"),
-        ("Ant-v5", "sac"),
+        ("Ant-v5", "sac (warmup=off)"),
         ("Ant-v5", "sac (warmup=7)"),
         ("Ant-v5 (small=True)", "sac"),
     }
@@ -66,10 +59,103 @@ def test_only_whole_and_independent_runs_count():
     assert (group["seeds"], group["mean"]) == (1, 5)
 
 
-def test_plots_are_drawn_and_names_stay_text():
-    fake_run(1, algorithm=r"[/bold] $\nosuch$")
-    assert r"[/bold] $\nosuch$" in mbrl("compare", "runs", "--out", "plots").stdout
-    steps, seconds = (
-        imread(Path("plots") / f"return-vs-{axis}.png") for axis in ("steps", "seconds")
+REFERENCE = """source,algorithm,task,env_steps,mean_return,std_return,seeds
+a/paper,MBPO,Ant,10,1.5,0.5,5
+a/paper,MBPO,Ant,50,4.5,0.5,5
+a/paper,MBPO,Hopper,10,9,1,5
+"""
+HOSTILE = r"=<b>[/bold]|50% $\nosuch$"
+
+
+def test_a_switch_added_by_a_later_release_does_not_part_seeds():
+    fake_run(1, 0)
+    fake_run(1, 1, new={"switch": False, "path": None})
+    assert [group["seeds"] for group in pipelines.compare("runs")["groups"]] == [2]
+
+
+def test_thresholds_and_tasks_pooled_by_hand():
+    for task, scale in ("A-v0", 1), ("B-v0", 100):
+        for algorithm, finals in ("good", [4, 8, 10]), ("poor", [2, 4, 6]):
+            for seed, final in enumerate(finals):
+                fake_run(scale * final, seed, env={"id": task}, algorithm=algorithm)
+    fake_run(5, env={"id": "A-v0"}, algorithm="partial")
+    result = json.loads(mbrl("compare", "runs", "--threshold", "A-v0=7", "--json").stdout)
+    good, _, poor, other_task, _ = result["groups"]
+    assert (good["reached"], good["steps_to_threshold"], good["seconds_to_threshold"]) == (2, 20, 2)
+    assert poor["steps_to_threshold"] is None and other_task["threshold"] == pytest.approx(550)
+    pooled = result["aggregate"]
+    assert [m["iqm"] for m in pooled["methods"]] == pytest.approx([(0.4 + 3.2 + 1) / 6, 0.4])
+    assert pooled["improvement"][0]["probability"] == pytest.approx(7.5 / 9)
+    assert pooled["missing_a_task"] == ["partial"] and len(pooled["methods"][0]["iqm_ci"]) == 2
+    assert "nearest valid name is 'A-v0'" in mbrl("compare", "runs", "--threshold", "A-v1=7").stderr
+
+
+def test_the_report_has_every_form_and_names_stay_text():
+    fake_run(1, algorithm=HOSTILE)
+    fake_run(2, status="running")
+    assert HOSTILE in mbrl("compare", "runs").stdout
+    out = Path("comparison")
+    assert (out / "return-vs-steps.pdf").read_bytes().startswith(b"%PDF")
+    assert (out / "return-vs-steps.png").read_bytes() != (
+        out / "return-vs-seconds.png"
+    ).read_bytes()
+    assert list(csv.reader((out / "final-return.csv").open()))[1][1] == "'" + HOSTILE
+    assert (
+        r"=\textless{}b\textgreater{}{[}/bold]\textbar{}50\% \$\textbackslash{}nosuch\$"
+        in (out / "final-return.tex").read_text()
     )
-    assert steps.std() > 0 and (steps != seconds).any()
+    assert r"=&lt;b>\[/bold\]\|50% \$\\nosuch\$" in (out / "final-return.md").read_text()
+    page = (out / "report.html").read_text()
+    assert "<b>" not in page and "running, at step 20" in page and "Fewer than 3 seeds" in page
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [REFERENCE, "\ufeffMy table\r\n" + REFERENCE.upper().replace(",", ";").replace(".", ",")],
+)
+def test_published_curves_join_their_own_task(saved):
+    fake_run(1)
+    Path("theirs.csv").write_text(saved)
+    pipelines.compare("runs", out="out", reference="theirs.csv")
+    assert Path("out/references.csv").read_text().lower().splitlines()[1:] == ["ant,mbpo,a/paper,5"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds", "n", "one column seeds"),
+        ("4.5", "high", "row 3, column mean_return"),
+        ("Ant,50", "Ant,10", "row 3 gives other"),
+    ],
+)
+def test_a_bad_reference_is_refused(old, new, message):
+    fake_run(1)
+    Path("theirs.csv").write_text(REFERENCE.replace(old, new))
+    result = mbrl("compare", "runs", "--reference", "theirs.csv")
+    assert result.exit_code == 2 and message in result.stderr and not Path("comparison").exists()
+
+
+@pytest.mark.full
+def test_evaluations_that_stable_baselines3_wrote_are_read():
+    import gymnasium as gym
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.callbacks import EvalCallback
+    from stable_baselines3.common.monitor import Monitor
+
+    finals = []
+    for seed in (1, 2):
+        env = Monitor(gym.make("Pendulum-v1", max_episode_steps=5))
+        callback = EvalCallback(env, eval_freq=10, log_path=f"logs/sac/Pendulum-v1_{seed}")
+        SAC("MlpPolicy", "Pendulum-v1", seed=seed).learn(20, callback)
+        finals.append(callback.last_mean_reward)
+    (group,) = pipelines.compare("logs", out="out")["groups"]
+    assert (group["algorithm"], group["env"], group["wall_s"]) == ("SB3 SAC", "Pendulum-v1", None)
+    assert group["final_returns"] == pytest.approx(finals)
+
+
+@pytest.mark.full
+def test_the_report_in_a_browser():
+    fake_run(1, algorithm=HOSTILE)
+    pipelines.compare("runs", ROOT / "results", out="out")
+    text = open_in_browser("out/report.html")
+    assert HOSTILE in text and "Across tasks" in text

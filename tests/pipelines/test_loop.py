@@ -72,6 +72,8 @@ def quick_learning(algorithm):
         "learner.policy_averaging": 0.1,
         "replay.updates_per_step": 1,
     }
+    if algorithm == "pets":
+        settings = {"learner.candidates": 50, "learner.iterations": 3}
     if "model" in pipelines.ALGORITHMS[algorithm].needs:
         settings |= {"model.hidden": [32], "model.fit.first_steps": 200, "model.fit.batch_size": 64}
         settings |= {

@@ -1,0 +1,10 @@
+# What `mbrl fit` starts from. It makes one gradient step for every four rows, from 500 to 20,000.
+
+model:
+  members: 4
+  hidden: [160, 160, 160]
+  activation: silu
+  variance_weighting: 0.5
+  range_margin: 1.0
+  respect_limits: true
+  fit: {learning_rate: 3e-3, weight_decay: [0.05], decoupled_decay: true, recent_share: 0}

@@ -1,0 +1,211 @@
+"""An experiment file, and the runs that it stands for."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from mbrl.errors import InputError, unknown
+from mbrl.settings import Count, NonNegative, Positive, Settings
+from pipelines.config import presets, resolving
+from pipelines.config.algorithms import ALGORITHMS
+from pipelines.config.schema import RunConfig
+
+MAX_RUNS = 10_000
+
+Values = dict[str, JsonValue]
+Grid = dict[str, Annotated[list[JsonValue], Field(min_length=1)]]
+Names = Annotated[list[str], Field(min_length=1)]
+
+
+class Override(Settings):
+    algorithms: list[str] = Field(default_factory=list)
+    """Those it applies to. All if empty."""
+    tasks: list[str] = Field(default_factory=list)
+    """Ids or patterns such as `Hopper-*`. All if empty."""
+    settings: Values = Field(default_factory=dict)
+    """Over the experiment's own."""
+    grid: Grid = Field(default_factory=dict)
+    """Beside the experiment's own."""
+
+
+class Range(Settings):
+    uniform: tuple[float, float] | None = None
+    """[low, high]."""
+    log_uniform: tuple[Positive, Positive] | None = None
+    """[low, high], evenly in the logarithm."""
+    integer: tuple[int, int] | None = None
+    """[low, high], both included."""
+    choice: Annotated[list[JsonValue], Field(min_length=1)] | None = None
+    """A list of values."""
+
+    @property
+    def corners(self) -> list[Any]:
+        return list(self.choice or self.uniform or self.log_uniform or self.integer or ())
+
+    @model_validator(mode="after")
+    def _check(self) -> "Range":
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError("give one of uniform, log_uniform, integer and choice")
+        if not self.choice and self.corners[0] >= self.corners[1]:
+            raise ValueError("low must be below high")
+        return self
+
+
+class SearchSettings(Settings):
+    space: dict[str, Range] = Field(min_length=1)
+    """A range for each dotted key."""
+    trials: int = Field(default=20, ge=1, le=MAX_RUNS)
+    """Configurations tried. Each is scored by its mean evaluation return over all the seeds."""
+    grace_steps: Count | None = None
+    """Real steps before ASHA may stop a trial. Null is a third of the run."""
+    reduction_factor: float = Field(default=3, gt=1)
+    """At each of ASHA's rungs, one trial in this many goes on."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """The seed of Optuna's sampler."""
+
+
+class Resources(Settings):
+    cpus: Positive = 1
+    """Cores for each run. Whole ones also set its `threads`."""
+    gpus: NonNegative = 0
+    """With Ray: the share of a GPU for each run."""
+
+
+class Experiment(Settings):
+    format: Literal[1] = 1
+    """The version of this file's format."""
+    algorithms: Names
+    """Names from `mbrl list`."""
+    tasks: Names
+    """Gymnasium ids, as for `mbrl train`."""
+    seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(default=[0], min_length=1)
+    """A list, or a count of seeds from 0."""
+    settings: Values = Field(default_factory=dict)
+    """For every run, over its preset."""
+    grid: Grid = Field(default_factory=dict)
+    """A list of values for each dotted key. Every combination is run."""
+    overrides: list[Override] = Field(default_factory=list)
+    """Settings and grids for some algorithms or tasks. Later ones win."""
+    search: SearchSettings | None = None
+    """Look for the best settings of one algorithm on one task, with Ray Tune."""
+    resources: Resources = Resources()
+    """What each run is given."""
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_seeds(cls, given: Any) -> Any:
+        if type(given) is int and given > MAX_RUNS:
+            raise ValueError(f"an experiment may have at most {MAX_RUNS:,} runs")
+        return list(range(given)) if type(given) is int else given
+
+    @model_validator(mode="after")
+    def _check(self) -> "Experiment":
+        for name in ("algorithms", "tasks", "seeds"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise ValueError(f"{name} lists a value twice")
+        for name in (*self.algorithms, *(a for o in self.overrides for a in o.algorithms)):
+            if name not in ALGORITHMS:
+                raise ValueError(unknown("algorithm", name, ALGORITHMS))
+        pairs = len(self.algorithms) * len(self.tasks)
+        if pairs * max(len(self.seeds), len(self.overrides)) > MAX_RUNS:
+            raise ValueError(f"an experiment may have at most {MAX_RUNS:,} runs")
+        for index, override in enumerate(self.overrides):
+            if not any(
+                _applies(override, *pair) for pair in itertools.product(self.algorithms, self.tasks)
+            ):
+                raise ValueError(f"overrides.{index} matches no algorithm and task")
+        layers: list[Experiment | Override] = [self, *self.overrides]
+        for layer in layers:
+            if "seed" in (
+                *layer.settings,
+                *layer.grid,
+                *(self.search.space if self.search else ()),
+            ):
+                raise ValueError("give seeds under 'seeds'")
+            if self.search and (layer.grid or pairs > 1):
+                raise ValueError("a search takes one algorithm, one task and no grid")
+        return self
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of an experiment."""
+
+    name: str  # its folder, under the experiment's
+    config: RunConfig
+
+
+def read_experiment(path: Path) -> Experiment:
+    return resolving.validate_as(Experiment, resolving.read_config(path))
+
+
+def expand(experiment: Experiment) -> list[list[Job]]:
+    """For each algorithm, task and grid point, its seeds' jobs."""
+    grids = {}
+    for pair in itertools.product(experiment.algorithms, experiment.tasks):
+        grids[pair] = {
+            key: values
+            for layer in _layers(experiment, *pair)
+            for key, values in layer.grid.items()
+        }
+    count = len(experiment.seeds) * sum(
+        math.prod(map(len, grid.values())) for grid in grids.values()
+    )
+    if count > MAX_RUNS:
+        raise InputError(
+            f"the grid makes {count:,} runs, and an experiment may have at most {MAX_RUNS:,}"
+        )
+    variants = [
+        jobs_for(experiment, *pair, dict(zip(grid, values, strict=True)))
+        for pair, grid in grids.items()
+        for values in itertools.product(*grid.values())
+    ]
+    names = set()
+    for first, *_ in variants:
+        if first.name in names:
+            raise InputError(f"the experiment lists {first.name} twice")
+        names.add(first.name)
+    return variants
+
+
+def jobs_for(experiment: Experiment, algorithm: str, task: str, point: Values) -> list[Job]:
+    layers: list[dict[str, Any]] = [
+        {"threads": max(1, int(experiment.resources.cpus))},
+        *(layer.settings for layer in _layers(experiment, algorithm, task)),
+        point,
+    ]
+    try:
+        config = resolving.resolve_layers(algorithm, task, layers)
+    except InputError as error:
+        raise InputError(f"{algorithm} on {task}: {error}") from error
+    parts = [f"{key.rpartition('.')[2]}={json.dumps(value)}" for key, value in point.items()]
+    digest = hashlib.sha256(json.dumps(point, sort_keys=True).encode()).hexdigest()[:6]
+    tag = f"-{_safe('-'.join(parts))[:60]}-{digest}" if point else ""
+    jobs = []
+    for seed in experiment.seeds:
+        name = f"{_safe(task.rpartition(':')[2])}/{algorithm}{tag}-seed{seed}"
+        # Each run needs a mirror of its own.
+        sync = config.sync and f"{config.sync.rstrip('/')}/{name}"
+        jobs.append(Job(name, config.model_copy(update={"seed": seed, "sync": sync})))
+    return jobs
+
+
+def _layers(experiment: Experiment, algorithm: str, task: str) -> list[Experiment | Override]:
+    return [experiment, *(o for o in experiment.overrides if _applies(o, algorithm, task))]
+
+
+def _applies(override: Override, algorithm: str, task: str) -> bool:
+    return presets.applies(
+        {"algorithms": override.algorithms, "tasks": override.tasks}, algorithm, task
+    )
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", text).strip("._") or "_"

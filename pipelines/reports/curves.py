@@ -1,0 +1,155 @@
+"""Finding runs, ours and Stable-Baselines3's, and reading their evaluations."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mbrl.archives import read_arrays
+from mbrl.errors import InputError
+from mbrl.storage import reading
+from pipelines.config import yaml_files
+from pipelines.runs.folder import RunFolder
+
+# Settings that leave what is learned and how it is scored as they are.
+_INCIDENTAL = (
+    "seed", "device", "threads", "compile", "wandb", "tensorboard", "video_every", "sync",
+    "sync_with", "sync_timeout", "checkpoint_every", "keep_checkpoints", "eval_every",
+    "env.subprocesses", "format",
+)  # fmt: skip
+_PEER_ALGORITHM = re.compile(
+    r"(?<![a-z])(sac|td3|ddpg|ppo|a2c|qrdqn|dqn|tqc|trpo|crossq)(?![a-z])", re.I
+)
+_PEER_TASK = re.compile(r"[A-Z][A-Za-z0-9]*-v\d+")
+_STATES = {"interrupted": "short"}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run's evaluations."""
+
+    path: Path
+    seed: int | None
+    status: str  # finished, short, failed or running
+    settings: dict[str, Any]  # as `learning_settings` gives them
+    env_steps: np.ndarray
+    wall_s: np.ndarray  # NaN where unknown
+    returns: np.ndarray
+    phases: dict[str, float] = field(default_factory=dict)  # seconds
+    updates: float | None = None
+    hardware: str = ""
+
+
+def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys, without the incidental ones and the switches that are off.
+
+    So a later release's new switch does not part its runs from older ones.
+    """
+    return {
+        key: value
+        for key, value in _dotted(config).items()
+        if key not in _INCIDENTAL and (".kwargs." in key or not (value is None or value is False))
+    }
+
+
+def find_curves(paths: Iterable[Path]) -> tuple[list[Curve], list[str]]:
+    """Every run under the paths, and what was wrong with each that could not be read."""
+    files: set[Path] = set()
+    for path in paths:
+        if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".npz"):
+            raise InputError(f"{path} is neither a folder nor an evaluations.npz")
+        found = (
+            [*path.rglob("run.json"), *path.rglob("evaluations.npz")] if path.is_dir() else [path]
+        )
+        files |= {file.resolve() for file in found}
+    curves, faults = [], []
+    for file in sorted(files):
+        try:
+            curves.append(
+                _read_ours(RunFolder(file.parent)) if file.name == "run.json" else _read_peer(file)
+            )
+        except InputError as error:
+            faults.append(str(error))
+    if not curves:
+        raise InputError(faults[0] if faults else "no run folder was found")
+    return curves, faults
+
+
+def _read_ours(folder: RunFolder) -> Curve:
+    info, config = folder.read_info(), yaml_files.read(folder.config)
+    with reading(folder.path):
+        scored = [record for record in folder.read_records() if "eval/return" in record]
+        status = str(info["status"])
+        if not scored:
+            raise InputError(f"{folder.path} has no evaluation yet ({info.get('error') or status})")
+        columns = np.array([[r["env_steps"], r["wall_s"], r["eval/return"]] for r in scored], float)
+        last, machine = scored[-1], info.get("hardware") or {}
+        phases = {
+            k.removeprefix("time/"): float(v) for k, v in last.items() if k.startswith("time/")
+        }
+        updates = float(last["updates"]) if "updates" in last else None
+        if not np.isfinite([*columns.flat, *phases.values(), updates or 0]).all():
+            raise InputError(f"{folder.metrics} holds a value that is not a finite number")
+        settings = learning_settings(config)
+        settings |= {"algorithm": str(settings["algorithm"]), "env.id": str(settings["env.id"])}
+        json.dumps(settings)
+        if status == "finished" and columns[-1, 0] < settings.get("steps", 0):
+            status = "short"
+        threads = config.get("threads")
+        parts = (
+            machine.get("gpu") or machine.get("processor"),
+            threads and f"{threads} thread{'s' * (threads > 1)}",
+            config.get("compile") == "on" and "compiled",
+        )
+        env_steps, wall_s, returns = columns.T
+        hardware = ", ".join(map(str, filter(None, parts)))
+        return Curve(
+            folder.path,
+            int(config["seed"]),
+            _STATES.get(status, status),
+            settings,
+            env_steps,
+            wall_s,
+            returns,
+            phases,
+            updates,
+            hardware,
+        )
+
+
+def _read_peer(file: Path) -> Curve:
+    """The file names neither task nor algorithm, so the nearest folders' names must."""
+    steps, results = read_arrays(file, ["timesteps", "results"]).values()
+    if (
+        steps.ndim != 1
+        or results.shape[:1] != steps.shape
+        or not results.size
+        or not np.isfinite(results).all()
+    ):
+        raise InputError(f"{file} needs a row of finite results for each timestep")
+    place = "/".join(file.parts[-4:])
+    tasks, names = _PEER_TASK.findall(place), _PEER_ALGORITHM.findall(place)
+    settings = {
+        "algorithm": "SB3" + (f" {names[-1].upper()}" if names else ""),
+        "env.id": tasks[-1] if tasks else "unnamed task",
+        "steps": int(steps[-1]),
+    }
+    returns = results.reshape(len(steps), -1).mean(1, dtype=float)
+    return Curve(
+        file, None, "finished", settings, steps.astype(float), np.full(len(steps), np.nan), returns
+    )
+
+
+def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= (
+            _dotted(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {f"{prefix}{key}": value}
+        )
+    return flat

@@ -1,0 +1,53 @@
+"""Giving a new run the fitted model and the recorded steps that its config names."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+import world_models
+from mbrl.data.transitions import Transitions
+from mbrl.errors import InputError
+from pipelines.loops.base import Loop
+from pipelines.loops.off_policy import OffPolicyLoop
+from pipelines.runs.data import read_data
+from world_models.model import stored_code
+
+
+def take_initial(loop: Loop) -> None:
+    """Both end up in the checkpoints, so a resume needs neither source."""
+    initial = loop.config.initial
+    if initial.model and loop.trainer:
+        named = loop.trainer.settings.foreign_code()
+        if unnamed := [path for path in stored_code(Path(initial.model)) if path not in named]:
+            raise InputError(
+                f"{initial.model} would run code from {', '.join(unnamed)}; if you trust it, "
+                "name it in model.kind, model.reward or model.termination"
+            )
+        fitted = world_models.load(initial.model, trust=True)
+        if initial.freeze and loop.trainer.settings.gradient and not fitted.gradient_ensemble:
+            raise InputError(f"{initial.model} has no gradient model to freeze")
+        loop.trainer.adopt(fitted)
+    if initial.data and isinstance(loop, OffPolicyLoop):
+        _fill_replay(loop, initial.data)
+
+
+def _fill_replay(loop: OffPolicyLoop, source: str) -> None:
+    adapter, replay, task = loop.policy.adapter, loop.replay, loop.config.env.id
+    if adapter.shapes.image:
+        raise InputError("initial.data takes states, not images")
+    steps = read_data(source).scaled(adapter, task)
+    low, high = (0, np.array(adapter.shapes.choices) - 1) if adapter.shapes.choices else (-1, 1)
+    if (outside := np.argwhere((steps.action < low - 1e-3) | (steps.action > high + 1e-3))).size:
+        row, column = outside[0]
+        raise InputError(
+            f"{source}: action_{column} of step {row + 1} lies outside the range of {task}"
+        )
+    # The buffer interleaves its environments, so each gets one stretch. The last is filled up.
+    rows = len(steps.obs)
+    length = math.ceil(rows / replay.streams)
+    if length * replay.streams > replay.capacity:
+        raise InputError(f"{source} has {rows:,} steps, more than replay.capacity holds")
+    order = np.arange(length * replay.streams).reshape(-1, length).T.flatten().clip(max=rows - 1)
+    replay.add(Transitions(*(field[order] for field in steps)))
+    replay.cut_episodes()

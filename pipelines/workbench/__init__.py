@@ -1,0 +1,1 @@
+"""World models apart from training: fitting them to data, and finding where they are wrong."""

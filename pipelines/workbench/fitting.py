@@ -1,0 +1,147 @@
+"""Fitting a world model to recorded steps."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, SerializeAsAny
+
+from mbrl import storage
+from mbrl.compiler import Compiler
+from mbrl.envs.adapted import Adapted
+from mbrl.envs.making import EnvSettings, make_env
+from mbrl.errors import InputError, RunError
+from mbrl.randomness import Streams
+from mbrl.settings import Settings, chosen_by_kind
+from pipelines.config import presets, resolving
+from pipelines.runs import hardware
+from pipelines.runs.data import read_data
+from world_models.datasets.dataset import Dataset, as_replay
+from world_models.datasets.files import npz_bytes
+from world_models.diagnostics.accuracy import one_step_figures
+from world_models.ensemble import ENSEMBLES, Ensemble
+from world_models.fitting import ClassifierFitter
+from world_models.known_tasks import known_rule, observation_limits
+from world_models.model import WorldModel
+from world_models.settings import BudgetSettings, ModelSettings
+from world_models.training import ModelTrainer
+
+FORMAT = 1
+REPORT, HELD_OUT = "fit.json", "held_out.npz"
+
+PathLike = str | os.PathLike[str]
+
+_MOST_HELD_OUT = 20_000
+
+
+class FitConfig(Settings):
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides the initial weights, the batches and the held-out episodes."""
+    held_out: float = Field(default=0.1, gt=0, le=0.5)
+    """The share of the rows to hold out, in whole episodes, up to about 20,000 rows."""
+    env: EnvSettings | None = None
+    """The task that the data came from. It supplies the spaces and any known termination rule."""
+    model: Annotated[SerializeAsAny[ModelSettings], chosen_by_kind(ENSEMBLES, Ensemble)]
+    """The world model."""
+
+
+def fit(
+    data: PathLike,
+    out: PathLike,
+    *,
+    env: str | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: Callable[[int, int | None], object] | None = None,
+) -> dict[str, Any]:
+    """Fit a model to a transitions file, a Minari dataset or a run's buffer, and save it in `out`.
+
+    Gives its scores on held-out episodes. `settings` has dotted keys, such as `model.hidden`.
+    `progress` is called with the gradient steps made and, where it is known, their total.
+    """
+    _check_free(Path(out))
+    dataset = read_data(data)
+    overrides = dict(settings or {}) | ({} if seed is None else {"seed": seed})
+    config = resolving.layered(FitConfig, _defaults(len(dataset), env), overrides)
+    adapter, rule, limits = dataset.spaces(), None, None
+    if config.env:
+        with closing(Adapted(make_env(config.env), config.env)) as task:
+            adapter, rule, limits = task.adapter, known_rule(task.env), observation_limits(task)
+    if adapter.action_kind != "Box" or adapter.shapes.image:
+        raise InputError("a world model takes neither images nor discrete actions")
+    streams, owner = Streams(config.seed), config.env.id if config.env else "its spaces"
+    held, how = choose_held_out(dataset, config.held_out, streams["holdout"])
+    training, held_out = dataset.select(~held), dataset.select(held)
+    replay = as_replay(training.scaled(adapter, owner))
+
+    model = WorldModel(config.model, adapter, rule, streams["model"]).requires_grad_(False)
+    trainer = ModelTrainer(model, streams, Compiler(), limits)
+    total, made = _planned_steps(trainer, len(training)), count(1)
+    hardware.keep_freed_memory()
+    with hardware.computing(threads=min(hardware.cores(), 4)):
+        trainer.begin_fit(replay, 0, lambda: progress and progress(next(made), total))
+        scores = one_step_figures(model, held_out.scaled(adapter, owner))
+    report = {
+        "format": FORMAT,
+        "data": dataset.source,
+        "config": config.model_dump(mode="json"),
+        "rows": {"training": len(training), "held_out": len(held_out)},
+        "held_out": how,
+        "names": list(dataset.names),
+    } | {key: scores[key] for key in ("rmse", "explained", "mean_explained", "termination")}
+    try:
+        Path(out).mkdir(parents=True, exist_ok=True)
+        storage.write_atomically(Path(out, HELD_OUT), npz_bytes(held_out))
+        storage.write_json(Path(out, REPORT), report)
+        model.save(Path(out))
+    except OSError as error:
+        raise RunError(f"cannot write to {out}: {error.strerror}") from error
+    return report
+
+
+def choose_held_out(
+    dataset: Dataset, share: float, rng: np.random.Generator
+) -> tuple[np.ndarray, str]:
+    """Which rows, and how they were chosen. Neighbouring steps are too alike to be split."""
+    episodes, wanted = dataset.episodes, max(2, min(share * len(dataset), _MOST_HELD_OUT))
+    lengths = np.bincount(episodes)
+    order = rng.permutation(np.flatnonzero(lengths <= len(dataset) / 2))
+    chosen = order[: np.searchsorted(np.cumsum(lengths[order]), wanted) + 1]
+    if lengths[chosen].sum() > len(dataset) / 2:
+        chosen = chosen[:-1]
+    if lengths[chosen].sum() < wanted / 2:
+        return np.arange(len(dataset)) >= len(
+            dataset
+        ) - wanted, "the last rows, since one episode is most of the data"
+    return np.isin(episodes, chosen), f"{len(chosen)} whole episode{'s' * (len(chosen) > 1)}"
+
+
+def _defaults(rows: int, env: str | None) -> dict[str, Any]:
+    defaults = presets.fit_defaults() | {
+        "model.fit.first_steps": int(np.clip(rows // 4, 500, 20_000))
+    }
+    for layer in presets.task_layers(env) if env else []:
+        defaults |= layer
+    return defaults | ({"env.id": env} if env else {})
+
+
+def _planned_steps(trainer: ModelTrainer, rows: int) -> int | None:
+    plan = trainer.settings.fit
+    if not isinstance(plan, BudgetSettings):
+        return None
+    fitters = trainer.fitters.values()
+    return sum(
+        f.first_steps(rows) if isinstance(f, ClassifierFitter) else plan.first_steps
+        for f in fitters
+    )
+
+
+def _check_free(out: Path) -> None:
+    for name in ("model.json", "weights.safetensors", "run.json", REPORT, HELD_OUT):
+        if os.path.exists(out / name):
+            raise InputError(f"{out} already holds {name}; choose another --out")
+    storage.check_writable(out)

@@ -1,0 +1,227 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import (
+    POINT,
+    child_environment,
+    finish,
+    info,
+    mbrl,
+    records,
+    tiny_settings,
+    training_state,
+)
+from s3_server import s3_server
+
+import pipelines
+from pipelines import ray_session
+from pipelines.config import yaml_files
+
+TINY = tiny_settings("sac") | {
+    "steps": 60,
+    "warmup": 20,
+    "eval_every": 20,
+    "eval_episodes": 1,
+    "checkpoint_every": 20,
+}
+
+
+def experiment(settings=None, **fields):
+    content = {
+        "algorithms": ["sac"],
+        "tasks": [POINT],
+        "settings": TINY | (settings or {}),
+    } | fields
+    Path("study.yaml").write_text(yaml_files.dump(content))
+    return "study.yaml"
+
+
+def alone(seed=0, task=POINT, **settings):
+    finish(pipelines.build("sac", task, settings=TINY | settings, seed=seed, out=f"alone{seed}"))
+    return f"alone{seed}"
+
+
+def test_a_dry_run_lists_the_product_with_overrides():
+    file = experiment(
+        algorithms=["sac", "td3"],
+        tasks=[POINT, "Pendulum-v1"],
+        seeds=2,
+        grid={"learner.discount": [0.5, 0.9]},
+        overrides=[
+            {
+                "algorithms": ["td3"],
+                "tasks": ["Pend*"],
+                "settings": {"steps": 80},
+                "grid": {"replay.n_step": [1, 3]},
+            }
+        ],
+    )
+    runs = pipelines.run_experiment(file, dry_run=True)["runs"]
+    assert len({run["name"] for run in runs}) == 20 and sum(run["steps"] == 80 for run in runs) == 8
+    assert mbrl("run", file, "--dry-run").stdout.count("waiting") == 21 and os.listdir() == [file]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"algorithms": ["sac", "mbp"]}, "nearest valid name is 'mbpo'"),
+        ({"tasks": [POINT, "Hoper-v5"]}, "nearest valid name is 'Hopper-v5'"),
+        ({"tasks": [POINT, "CartPole-v1"]}, "does not take Discrete"),
+        ({"seed": 3}, "nearest valid name is 'seeds'"),
+        ({"seeds": [1, 1]}, "twice"),
+        ({"seeds": 10**12}, "at most 10,000"),
+        ({"grid": {"learner.discount": [0.5, 7]}}, "learner.discount"),
+        ({"grid": {"learner.discount": [0.5, 0.5]}}, "twice"),
+        ({"grid": {f"key{i}": list(range(10)) for i in range(12)}}, "1,000,000,000,000 runs"),
+        ({"overrides": [{"tasks": ["Ant-*"]}]}, "matches no"),
+        ({"resources": {"gpus": 1}}, "needs --ray"),
+        ({"search": {"space": {"learner.discount": {"uniform": [0.5, 2]}}}}, "learner.discount"),
+        ({"search": {"space": {"warmup": {}}}}, "give one of"),
+    ],
+)
+def test_a_mistake_anywhere_is_reported_before_any_run(fields, message):
+    result = mbrl("run", experiment(**fields))
+    assert (
+        result.exit_code == 2 and message in result.stderr and len(result.output.splitlines()) == 1
+    )
+    assert os.listdir() == ["study.yaml"]
+
+
+def test_one_failure_stops_no_other_run_and_a_repeat_finishes_the_rest():
+    fault = {"tasks": ["toy_envs:Faulty"], "settings": {"env.kwargs": {"fault": "raise", "at": 45}}}
+    file = experiment(tasks=["toy_envs:Faulty", POINT], overrides=[fault])
+    first = mbrl("run", file, "--workers", 1)
+    assert (
+        first.exit_code == 1 and "Faulty/sac-seed0 failed: the environment failed" in first.stdout
+    )
+    done = Path("runs/study/Point-v0/sac-seed0/run.json")
+    written = done.stat().st_mtime_ns
+    Path("cured").touch()
+    assert mbrl("run", file).exit_code == 0 and done.stat().st_mtime_ns == written
+    assert (
+        training_state("runs/study/Faulty/sac-seed0")
+        == training_state(done.parent)
+        == training_state(alone())
+    )
+    changed = mbrl("run", experiment({"warmup": 30}))
+    assert changed.exit_code == 2 and "holds a run with warmup=20, not 30" in changed.stderr
+    assert (
+        pipelines.run_experiment(experiment({"steps": 80}), dry_run=True)["runs"][0]["state"]
+        == "interrupted"
+    )
+
+
+def test_a_signal_saves_the_running_and_starts_no_more():
+    file = experiment({"steps": 10**6, "compile": "off"}, seeds=2)
+    command = [sys.executable, "-m", "pipelines.cli", "run", file, "--workers", "1"]
+    with subprocess.Popen(
+        command, env=child_environment(), stdout=subprocess.PIPE, text=True
+    ) as process:
+        next(line for line in process.stdout if "running" in line and "–" not in line)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    (run,) = Path("runs/study/Point-v0").iterdir()
+    assert info(run)["status"] == "interrupted"
+
+
+@pytest.mark.full
+def test_runs_with_the_same_shapes_share_compiled_code(monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("cache").absolute()))
+    libraries = []
+    for seeds, rate in (1, 0.01), (2, 0.02):
+        file = experiment(
+            {"compile": "on", "learner.actor_rate": rate}, algorithms=["ddpg"], seeds=[seeds]
+        )
+        assert pipelines.run_experiment(file)["runs"][0]["state"] == "finished"
+        libraries.append({path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.so")})
+    assert libraries[0] and libraries[0] == libraries[1]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_trials_of_a_killed_node_go_on_elsewhere_and_end_as_if_alone(place, tmp_path, monkeypatch):
+    from contextlib import ExitStack
+
+    import fsspec.config
+
+    task, out, killed = "toy_envs:Gated", str(tmp_path / "out"), []
+    gate = {"env.kwargs": {"gate": str(tmp_path / "open")}}
+    with ExitStack() as stack:
+        if place == "s3":
+            bucket, access = stack.enter_context(s3_server(tmp_path / "s3"))
+            for name, value in access.items():
+                monkeypatch.setenv(name, value)
+            monkeypatch.setitem(
+                fsspec.config.conf, "s3", {"endpoint_url": access["FSSPEC_S3_ENDPOINT_URL"]}
+            )
+            out = f"{bucket}/study"
+        with ray_session.staying_local():
+            from ray.cluster_utils import Cluster
+
+            node = {"num_cpus": 1, "object_store_memory": 10**8}
+            cluster = Cluster(
+                initialize_head=True, head_node_args=node | {"include_dashboard": False}
+            )
+            stack.callback(cluster.shutdown)
+            doomed = cluster.add_node(**node)
+
+        def kill_once_both_wait(statuses):
+            if not killed and len(list(tmp_path.glob("open.*"))) == 2:
+                time.sleep(3)  # for the uploads
+                cluster.remove_node(doomed, allow_graceful=False)
+                killed.append((tmp_path / "open").touch())
+
+        file = experiment(gate, tasks=[task], seeds=2)
+        result = pipelines.run_experiment(
+            file, out=out, ray=cluster.address, progress=kill_once_both_wait
+        )
+        assert killed and [run["state"] for run in result["runs"]] == ["finished"] * 2
+        if place == "s3":
+            fsspec.filesystem("s3").get(f"{out}/Gated", "out/Gated", recursive=True)
+    assert len(list(tmp_path.glob("open.*"))) == 3  # one run had two processes
+    for seed in (0, 1):
+        ours, expected = f"out/Gated/sac-seed{seed}", alone(seed, task, **gate)
+        assert records(ours) == records(expected) and training_state(ours) == training_state(
+            expected
+        )
+
+
+@pytest.mark.full
+def test_a_search_stops_poor_trials_and_writes_a_winner_that_trains():
+    learns = {
+        "steps": 300,
+        "warmup": 100,
+        "eval_every": 100,
+        "checkpoint_every": 300,
+        "eval_episodes": 5,
+        "replay.updates_per_step": 1,
+    }
+    learns |= {
+        "learner.critic_rate": 0.02,
+        "learner.discount": 0.5,
+        "learner.policy_averaging": 1,
+        "replay.batch_size": 32,
+    }
+    space = {
+        "learner.actor_rate": {"choice": [0, 0.02]},
+        "learner.target_rate": {"log_uniform": [0.05, 0.1]},
+    }
+    file = experiment(
+        learns,
+        seeds=[100, 101],
+        search={"space": space, "trials": 5, "grace_steps": 200, "reduction_factor": 2},
+    )
+    result = pipelines.run_experiment(file, workers=1)
+    states = [run["state"] for run in result["runs"]]
+    assert len(states) == 10 and set(states) == {"finished", "interrupted"}
+    assert result["best"]["settings"]["learner.actor_rate"] == 0.02
+    again = [
+        finish(pipelines.build("sac", POINT, config=result["best"]["config"], seed=seed))[-1]
+        for seed in (100, 101)
+    ]
+    assert sum(report.metrics["eval/return"] for report in again) / 2 == result["best"]["return"]

@@ -1,0 +1,1 @@
+"""Recorded transitions, from files and from Minari."""

@@ -1,0 +1,186 @@
+"""Predictions against real steps: by depth, by dimension, and by the model's own uncertainty."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from mbrl.data.replay import Replay
+from mbrl.data.transitions import Transitions
+from world_models.model import WorldModel
+
+Figures = dict[str, Any]
+
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
+_CHUNK = 4096
+_QUICK_DEPTH = 5
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    """top / bottom as JSON, for numbers or arrays. Null where that is not a finite number."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(top, np.float64) / bottom
+    return np.where(np.isfinite(result), result, np.array(None)).tolist()
+
+
+def as_tensor(model: WorldModel, values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=model.lowest.device)
+
+
+@torch.no_grad()
+def _one_step(model: WorldModel, steps: Transitions) -> list[np.ndarray]:
+    """The error of (s′, r), its predicted deviation, the members' disagreement, and termination
+    from the predicted and from the real next state."""
+    parts = []
+    fields = (
+        as_tensor(model, f).split(_CHUNK)
+        for f in (steps.obs, steps.action, steps.reward, steps.next_obs)
+    )
+    for obs, action, reward, next_obs in zip(*fields, strict=True):
+        step = model.mean_step(obs, action)
+        error = torch.column_stack([step.next_obs - next_obs, step.reward - reward])
+        parts.append(
+            (
+                error,
+                *model.spread(obs, action),
+                step.terminated,
+                model.termination(obs, action, next_obs),
+            )
+        )
+    return [torch.cat(field).cpu().numpy() for field in zip(*parts, strict=True)]
+
+
+def one_step_figures(model: WorldModel, steps: Transitions) -> Figures:
+    error, deviation, disagreement, imagined_end, judged_end = _one_step(model, steps)
+    targets = np.column_stack([steps.next_obs - steps.obs, steps.reward]).astype(np.float64)
+    squared, scale = np.square(error, dtype=np.float64), targets.std(0)
+    moving = scale > 1e-7 * (1 + np.abs(targets).max(0))
+    explained = ratio(np.where(moving, scale**2 - squared.mean(0), np.nan), scale**2)
+    known = [share for share in explained[:-1] if share is not None]
+
+    states = np.flatnonzero(moving[:-1])
+    distance = np.abs(error[:, states]) / deviation[:, states]
+    doubt, wrong = (
+        np.sqrt(np.square(v[:, states] / scale[states]).sum(1) / max(len(states), 1))
+        for v in (disagreement, error)
+    )
+    varied = len(doubt) >= 10 and np.ptp(doubt) > 1e-5 and np.ptp(wrong) > 0
+    tenths = np.array_split(np.argsort(doubt), 10) if varied else []
+    return {
+        "rmse": ratio(np.sqrt(squared.mean(0)), 1),  # each state entry, then the reward
+        "explained": explained,  # the share of the variance of s′ − s, and of r
+        "mean_explained": ratio(sum(known), len(known)),
+        "calibration": {
+            "levels": list(LEVELS),
+            "coverage": [
+                ratio((distance <= z).sum(), distance.size)
+                for z in stats.norm.ppf((1 + np.array(LEVELS)) / 2)
+            ],
+        },
+        "disagreement": {
+            "rank_correlation": ratio(stats.spearmanr(doubt, wrong).statistic, 1)
+            if varied
+            else None,
+            "by_tenth": [
+                ratio([doubt[rows].sum(), wrong[rows].sum()], len(rows)) for rows in tenths
+            ],
+        },
+        "termination": {
+            "on_real_states": classification(judged_end, steps.terminated),
+            "on_predicted_states": classification(imagined_end, steps.terminated),
+        },
+    }
+
+
+def classification(said: np.ndarray, real: np.ndarray) -> Figures:
+    hits, false, missed = (int(rows.sum()) for rows in (said & real, said & ~real, ~said & real))
+    return {
+        "real": hits + missed,
+        "said": hits + false,
+        "precision": ratio(hits, hits + false),
+        "recall": ratio(hits, hits + missed),
+        "f1": ratio(2 * hits, 2 * hits + false + missed),
+    }
+
+
+@torch.no_grad()
+def depth_figures(
+    model: WorldModel, replay: Replay, starts: np.ndarray, depth: int
+) -> list[Figures]:
+    """Mean rollouts under the real actions, from each start until its episode's record ends."""
+    rows, used = replay.windows(starts, depth)
+    real, figures = replay.unpack(rows), []
+    obs, scale = as_tensor(model, real.obs[0]), real.next_obs[used].std(0, dtype=np.float64)
+    moving = scale > 1e-7 * (1 + np.abs(real.next_obs[used]).max(0))
+    for t, live in enumerate(used[used.any(1)]):
+        obs, reward, _ = model.mean_step(obs, as_tensor(model, real.action[t]))
+        wrong, still = (
+            np.square(guess - real.next_obs[t], dtype=np.float64)[live].mean(0)
+            for guess in (obs.cpu().numpy(), real.obs[0])
+        )
+        excess, size = (
+            (reward.cpu().numpy() - real.reward[t])[live],
+            np.abs(real.reward[t][live]).mean(),
+        )
+        figures.append(
+            {
+                "depth": t + 1,
+                "rows": int(live.sum()),
+                "error": ratio(np.sqrt(wrong), scale * moving),  # in deviations of each state entry
+                "no_change_error": ratio(np.sqrt(still), scale * moving),
+                "error_vs_no_change": ratio(
+                    *(np.sqrt((v[moving] / scale[moving] ** 2).sum()) for v in (wrong, still))
+                ),
+                "reward_bias": ratio(excess.mean(), size),
+                # Windows overlap, so only about one in t + 1 is independent.
+                "reward_bias_error": ratio(excess.std() * np.sqrt((t + 1) / live.sum()), size),
+            }
+        )
+    return figures
+
+
+@torch.no_grad()
+def trajectory_figures(
+    model: WorldModel, replay: Replay, depth: int, rng: np.random.Generator, particles: int = 100
+) -> Figures:
+    """One of the longest real stretches, and the 5%, 50% and 95% points of sampled rollouts."""
+    rows, used = replay.windows(replay.draw(200, rng), depth)
+    longest = used.sum(0).argmax()
+    real = replay.unpack(rows[used[:, longest], longest])
+    obs, imagined = as_tensor(model, real.obs[0]).repeat(particles, 1), []
+    noise = model.draw(len(real.obs), particles, rng)
+    for t, action in enumerate(real.action):
+        step = model.step(
+            obs, as_tensor(model, action).repeat(particles, 1), tuple(n[t] for n in noise)
+        )
+        obs = step.next_obs
+        imagined.append(torch.column_stack([obs, step.reward]).cpu().numpy())
+    low, middle, high = ratio(np.quantile(imagined, [0.05, 0.5, 0.95], axis=1), 1)
+    return {
+        "real": np.column_stack([real.next_obs, real.reward]).tolist(),
+        "low": low,
+        "median": middle,
+        "high": high,
+    }
+
+
+def quick_figures(model: WorldModel, replay: Replay, numbers: np.ndarray) -> dict[str, float]:
+    """For a run's log, from rows that the model has not been fitted to."""
+    single = one_step_figures(model, replay[numbers])
+    depths = depth_figures(model, replay, numbers, _QUICK_DEPTH)
+    endings = single["termination"]["on_predicted_states"]
+    figures = {
+        "explained": single["mean_explained"],
+        "coverage_95": single["calibration"]["coverage"][LEVELS.index(0.95)],
+        "disagreement_correlation": single["disagreement"]["rank_correlation"],
+        "termination_precision": endings["precision"],
+        "termination_recall": endings["recall"],
+    }
+    for depth in depths[:: _QUICK_DEPTH - 1]:
+        figures |= {
+            f"{name}_{depth['depth']}": depth[name]
+            for name in ("error_vs_no_change", "reward_bias")
+        }
+    return {f"model/{name}": value for name, value in figures.items() if value is not None}

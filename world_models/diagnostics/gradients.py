@@ -1,0 +1,206 @@
+"""The gradient audit: a model's derivatives against central differences of the simulator.
+
+Over H steps, the gradient of the summed reward R in a policy's weights is Σ_t ∂R/∂u_t · ∂π(s_t)/∂θ,
+where u_t is a nudge to the action at step t, to which the policy then reacts. So the simulator
+needs a difference for each step and action entry, and none for each weight. Without a policy, the
+gradient is the one in the actions. Rewards only: no critic, no discount and no termination.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl.envs.adapted import Adapted
+from world_models.diagnostics.accuracy import Figures, ratio
+from world_models.ensemble import Ensemble
+from world_models.known_tasks import hidden_positions
+from world_models.model import WorldModel
+
+HORIZONS = (1, 2, 3, 5, 10)
+NUDGE = 0.01  # in actions of [−1, 1], and in deviations of a state entry
+
+
+class Start(NamedTuple):
+    snapshot: dict[str, Any]
+    obs: np.ndarray  # [S]
+    actions: np.ndarray  # [H, A]: those taken from there on
+
+
+def audit(
+    model: WorldModel, env: Adapted, starts: Sequence[Start], actor: nn.Module | None
+) -> Figures:
+    """For each ensemble: the median cosine and relative error over the starts."""
+    horizons = [h for h in HORIZONS if h <= min(len(start.actions) for start in starts)]
+    ensembles = {"prediction": model.ensemble, "gradient": model.gradient_ensemble}
+    # In standardised units, so that no entry counts more for its unit.
+    size = model.adapter.obs_size
+    rows, state_scale = (
+        model.ensemble.targets.scale.numpy()[:, None],
+        model.ensemble.inputs.scale.numpy()[:size],
+    )
+    real = [_real_derivatives(env, start, actor, horizons, state_scale) for start in starts]
+    results = {}
+    for name, ensemble in ensembles.items():
+        if ensemble is None:
+            continue
+        pairs = zip(
+            real,
+            (_model_derivatives(model, ensemble, s, actor, horizons) for s in starts),
+            strict=True,
+        )
+        truth, said = zip(*pairs, strict=True)
+
+        def compared(
+            part: str, factor: Any = 1, truth: Any = truth, said: Any = said
+        ) -> Figures | None:
+            if part not in truth[0]:
+                return None
+            return agreement(
+                *(np.stack([(d[part] * factor).ravel() for d in side]) for side in (said, truth))
+            )
+
+        varying = (rows > 1e-5) / rows  # a constant output has no scale to measure a slope by
+        results[name] = {
+            "action_jacobian": compared("action", varying),
+            "state_jacobian": compared("state", varying * state_scale),
+            "by_horizon": [{"horizon": h} | (compared(f"return_{h}") or {}) for h in horizons],
+        }
+    return {
+        "starts": len(starts),
+        "with_respect_to": "policy" if actor else "actions",
+        "models": results,
+    }
+
+
+def agreement(said: np.ndarray, truth: np.ndarray) -> Figures:
+    """Rows [N, D] of derivatives. A true value of zero has no direction, and is left out."""
+    sizes = np.linalg.norm(truth, axis=1)
+    kept = sizes > 1e-9
+    if not kept.any():
+        return dict.fromkeys(("cosine", "error", "cosine_of_mean"))
+    said, truth = said[kept], truth[kept]
+    return {
+        "cosine": ratio(np.median(_cosine(said, truth)), 1),
+        "error": ratio(np.median(np.linalg.norm(said - truth, axis=1) / sizes[kept]), 1),
+        "cosine_of_mean": ratio(_cosine(said.mean(0), truth.mean(0)), 1),
+    }
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> Any:
+    lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
+    return (first * second).sum(-1) / np.maximum(lengths, 1e-30)
+
+
+def _real_derivatives(
+    env: Adapted,
+    start: Start,
+    actor: nn.Module | None,
+    horizons: list[int],
+    state_scale: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """The Jacobians [S + 1, ·] of (s′ − s, r), and each horizon's gradient."""
+    depth, actions = horizons[-1], start.actions.shape[1]
+
+    def act(t: int, obs: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return np.array(
+                start.actions[t] if actor is None else actor(torch.tensor(obs[None]))[0].numpy(),
+                np.float64,
+            )
+
+    def play(snapshot: dict[str, Any], first: int, action: np.ndarray, stop: int) -> np.ndarray:
+        """(s′, r) [stop − first, S + 1]: `action` at step `first`, and then as usual."""
+        env.snapshot = snapshot
+        outcomes: list[np.ndarray] = []
+        for t in range(first, stop):
+            obs, reward, *_ = env.step(
+                action if t == first else act(t, outcomes[-1][:-1].astype(np.float32))
+            )
+            outcomes.append(np.append(obs.astype(np.float64), reward))
+        return np.array(outcomes)
+
+    snapshot, obs, visited = start.snapshot, start.obs, []
+    slopes = np.zeros((depth, depth, len(obs) + 1, actions))  # [outcome's step, nudge's step, ·, A]
+    for t in range(depth):
+        action = act(t, obs)
+        for entry, nudge in enumerate(NUDGE * np.eye(actions)):
+            up, down = ((action + sign * nudge).clip(-1, 1) for sign in (1, -1))
+            slopes[t:, t, :, entry] = (
+                play(snapshot, t, up, depth) - play(snapshot, t, down, depth)
+            ) / (up - down)[entry]
+        visited.append(obs)
+        obs = play(snapshot, t, action, t + 1)[0, :-1].astype(np.float32)
+        snapshot = env.snapshot or snapshot
+
+    found = {"action": slopes[0, 0]}
+    chosen: Any = None if actor is None else actor(torch.tensor(np.stack(visited)))
+    for horizon in horizons:
+        in_nudges = slopes[:horizon, :, -1].sum(0)  # [depth, A]
+        found[f"return_{horizon}"] = (
+            in_nudges
+            if actor is None
+            else _gradient((chosen * torch.tensor(in_nudges)).sum(), list(actor.parameters()))
+        )
+    if move := _state_mover(env):
+        columns = []
+        for nudge in np.diag(NUDGE * state_scale):
+            up, down = (
+                play(move(start.snapshot, sign * nudge), 0, act(0, start.obs), 1)[0]
+                for sign in (1, -1)
+            )
+            columns.append((up - down - np.append(2 * nudge, 0)) / (2 * nudge.sum()))
+        found["state"] = np.column_stack(columns)
+    return found
+
+
+def _state_mover(env: Adapted) -> Callable[[dict[str, Any], np.ndarray], Any] | None:
+    """Where each observation entry is one joint coordinate: a way to shift a snapshot by [S]."""
+    bare: Any = env.env.unwrapped
+    hidden = hidden_positions(env.env)
+    if hidden is None or bare.model.nq != bare.model.nv:  # a quaternion's entries are not free
+        return None
+
+    def move(snapshot: dict[str, Any], shift: np.ndarray) -> Any:
+        env.snapshot = snapshot
+        bare.set_state(*np.split(bare.state_vector() + np.pad(shift, (hidden, 0)), 2))
+        return env.snapshot
+
+    return move
+
+
+def _model_derivatives(
+    model: WorldModel,
+    ensemble: Ensemble,
+    start: Start,
+    actor: nn.Module | None,
+    horizons: list[int],
+) -> dict[str, np.ndarray]:
+    """As `_real_derivatives`, through the members' mean, with the slopes of `ensemble`."""
+    slopes_from = None if ensemble is model.ensemble else ensemble
+    planned = torch.tensor(start.actions[: horizons[-1]], dtype=torch.float32, requires_grad=True)
+    obs, rewards, found = torch.tensor(start.obs[None]), [], {}
+    for t in range(horizons[-1]):
+        action = planned[t, None] if actor is None else actor(obs)
+        if t == 0:
+            # One copy of the row for each output, so that one backward pass gives every slope.
+            inputs = [
+                part.detach().repeat(obs.shape[1] + 1, 1).requires_grad_() for part in (obs, action)
+            ]
+            step = model.mean_step(inputs[0], inputs[1], slopes_from)
+            outputs = torch.column_stack([step.next_obs - inputs[0], step.reward])
+            slopes = torch.autograd.grad(outputs.trace(), inputs, materialize_grads=True)
+            found = {"state": slopes[0].numpy(), "action": slopes[1].numpy()}
+        obs, reward, _ = model.mean_step(obs, action, slopes_from)
+        rewards.append(reward.sum())
+    weights: list[Any] = [planned] if actor is None else list(actor.parameters())
+    return found | {
+        f"return_{h}": _gradient(torch.stack(rewards[:h]).sum(), weights) for h in horizons
+    }
+
+
+def _gradient(value: Tensor, weights: Sequence[Tensor]) -> np.ndarray:
+    parts = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts]).numpy()

@@ -1,0 +1,73 @@
+"""A run's imagined returns and its critics, against the returns that really followed."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.data.replay import Replay
+from mbrl.learners.actor_critic import ActorCritic
+from mbrl.learners.soft import SoftLearner
+from mbrl.randomness import normal
+from world_models.diagnostics.accuracy import Figures, as_tensor, ratio
+from world_models.model import WorldModel
+
+_POINTS = 300
+_LARGEST_TAIL = 0.1  # the weight of the critic's own value, after a time limit, in a usable return
+
+
+def _compared(estimates: np.ndarray, real: np.ndarray) -> Figures:
+    shown = np.linspace(0, len(real) - 1, min(len(real), _POINTS)).astype(int)
+    return {
+        "estimated": ratio(estimates[shown], 1),
+        "real": real[shown].tolist(),
+        "bias": ratio((estimates - real).sum(), np.abs(real).sum()),
+    }
+
+
+@torch.no_grad()
+def imagined_returns(
+    model: WorldModel,
+    behave: Callable[[Tensor, Tensor], Tensor],
+    replay: Replay,
+    depth: int,
+    rng: np.random.Generator,
+) -> Figures | None:
+    """`depth` steps of the policy that made `replay`, in the model and in reality."""
+    rows, used = replay.windows(np.arange(replay.total), depth)
+    real = replay.unpack(rows)
+    whole = used[-1] | real.terminated[-1]
+    if not whole.any():
+        return None
+    obs = as_tensor(model, real.obs[0, whole])
+    alive, total = torch.ones(len(obs), dtype=torch.bool), torch.zeros(len(obs))
+    noise = model.draw(depth, len(obs), rng)
+    for t in range(depth):
+        action = behave(obs, normal(rng, len(obs), replay.action_size))
+        step = model.step(obs, action, tuple(part[t] for part in noise))
+        total += torch.where(alive & step.finite, step.reward, 0.0)
+        obs, alive = step.next_obs, alive & step.finite & ~step.terminated
+    return _compared(total.numpy(), (real.reward * used).sum(0)[whole]) | {"depth": depth}
+
+
+@torch.no_grad()
+def critic_returns(learner: ActorCritic, replay: Replay) -> Figures | None:
+    """Q(s, a) against the discounted return, with a soft learner's later entropy bonuses."""
+    steps, discount = replay.since(0), learner.settings.discount
+    obs, action, next_obs = (torch.tensor(f) for f in (steps.obs, steps.action, steps.next_obs))
+    noise, bonus = normal(np.random.default_rng(0), *action.shape), np.zeros(len(obs))
+    if isinstance(learner, SoftLearner):
+        next_action, log_prob = learner.actor.sample(next_obs, noise)
+        bonus = (-learner.temperature() * log_prob).numpy()
+    else:
+        next_action = learner.actor(next_obs)
+    next_values = learner.critics(next_obs, next_action).mean(0).numpy()
+    returns, tails = np.zeros((2, len(obs) + 1))
+    for t in reversed(range(len(obs))):
+        onward, tail = (next_values[t], 1) if steps.truncated[t] else (returns[t + 1], tails[t + 1])
+        weight = 0 if steps.terminated[t] else discount
+        returns[t], tails[t] = steps.reward[t] + weight * (bonus[t] + onward), weight * tail
+    usable = tails[:-1] <= _LARGEST_TAIL
+    values = learner.critics(obs, action).mean(0).numpy()
+    return _compared(values[usable], returns[:-1][usable]) if usable.any() else None

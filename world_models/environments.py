@@ -1,0 +1,96 @@
+"""A fitted model as a Gymnasium environment, alone or in a batch. Observations are flat."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from mbrl.errors import InputError
+from world_models.model import WorldModel
+
+Info = dict[str, Any]
+
+
+class ModelVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """All copies take one batched step. One that has ended restarts at its next step.
+
+    Episodes begin at recorded first observations, or at one of `starts` [N, S]. Steps are draws
+    from the ensemble, or with `sample=False` its mean.
+    """
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(
+        self,
+        model: WorldModel,
+        num_envs: int,
+        *,
+        max_episode_steps: int = 1000,
+        sample: bool = True,
+        starts: Any = None,
+    ) -> None:
+        size = model.adapter.obs_size
+        self._starts = np.array(model.starts if starts is None else starts, np.float32)
+        if self._starts.shape[1:] != (size,) or not len(self._starts):
+            raise InputError(f"starts must be one or more observations of size {size}")
+        if min(num_envs, max_episode_steps) < 1:
+            raise InputError("num_envs and max_episode_steps must be at least 1")
+        self.model, self.num_envs = model, num_envs
+        self._limit, self._sample = max_episode_steps, sample
+        self.single_observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
+        self.single_action_space = copy.deepcopy(model.adapter.action_space)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[np.ndarray, Info]:
+        super().reset(seed=seed)
+        self._obs = self.np_random.choice(self._starts, self.num_envs)
+        self._ages, self._ended = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
+        return self._obs.copy(), {}
+
+    def step(
+        self, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
+        model, restarting = self.model, self._ended
+        actions = model.adapter.to_env(model.adapter.from_env(actions))  # clipped, as MuJoCo does
+        step = (
+            model.sample(self._obs, actions, self.np_random)
+            if self._sample
+            else model.predict(self._obs, actions)
+        )
+        # A step that is not finite cuts its episode where it stood.
+        sound = np.isfinite(step.next_obs).all(1) & np.isfinite(step.reward) & ~restarting
+        self._obs = np.where(sound[:, None], step.next_obs, self._obs)
+        self._obs[restarting] = self.np_random.choice(self._starts, restarting.sum())
+        self._ages = np.where(restarting, 0, self._ages + 1)
+        terminated, truncated = (
+            step.terminated & sound,
+            (self._ages >= self._limit) | ~(sound | restarting),
+        )
+        self._ended = terminated | truncated
+        return self._obs.copy(), np.where(sound, step.reward, 0.0), terminated, truncated, {}
+
+
+class ModelEnv(gym.Env[np.ndarray, np.ndarray]):
+    """One copy, with the keywords of `ModelVectorEnv`."""
+
+    def __init__(self, model: WorldModel, **options: Any) -> None:
+        self._batch = ModelVectorEnv(model, 1, **options)
+        self.observation_space = self._batch.single_observation_space
+        self.action_space = self._batch.single_action_space
+
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[np.ndarray, Info]:
+        super().reset(seed=seed)
+        self._batch.np_random = self.np_random
+        return self._batch.reset()[0][0], {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Info]:
+        obs, reward, terminated, truncated, _ = self._batch.step(np.asarray(action)[None])
+        return obs[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}

@@ -1,0 +1,1 @@
+"""Acting by searching for action sequences in a world model (PETS, Chua et al. 2018)."""

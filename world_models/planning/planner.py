@@ -1,0 +1,154 @@
+"""A search and a world model as an agent: one that explores in a run, and one that is stored."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl import storage
+from mbrl.compiler import Compiler
+from mbrl.dynamics import Noise
+from mbrl.envs.making import EnvSettings
+from mbrl.envs.spaces import Adapter
+from mbrl.imports import require_trust
+from mbrl.learners.base import Context, Explorer, Learner
+from mbrl.policy import FORMAT, Policy
+from world_models.model import WorldModel, load
+from world_models.planning.searches import SEARCHES, Memory, Search
+from world_models.simulator import Simulator
+
+
+class PlanningPolicy(Policy):
+    """Remembers its last plan: call `reset()` when an episode begins. Its draws then repeat."""
+
+    network: WorldModel | Simulator
+
+    def __init__(
+        self, model: WorldModel | Simulator, search: Search, compiler: Compiler | None = None
+    ) -> None:
+        self.network, self.adapter, self.search = model, model.adapter, search
+        self._advance: Callable[..., tuple[Tensor, Tensor, Tensor]] = self.advance
+        if compiler and isinstance(model, WorldModel):
+            self._advance = compiler.wrap("planning step", self.advance, model)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self._memory: Memory = {}
+        self._rng = np.random.default_rng(0)
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        action, self._memory = self.plan(obs, self._memory, self._rng)
+        return action
+
+    def plan(
+        self, obs: np.ndarray, memory: Memory, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        action, memory = self.search.search(
+            lambda plans: self.score(obs, plans, rng), memory, self.adapter.action_size, rng
+        )
+        return action.astype(np.float32), memory
+
+    def advance(
+        self, obs: Tensor, action: Tensor, weight: Tensor, total: Tensor, noise: Noise
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One step of all particles. `weight` [B] is γ^t while a particle lives, and then 0."""
+        step = self.network.step(obs, action, noise)
+        reward = torch.where(step.finite, step.reward, -torch.inf)
+        total = total + torch.where(weight > 0, weight * reward, 0.0)
+        goes_on = step.finite & ~step.terminated
+        return (
+            torch.where(goes_on[:, None], step.next_obs, obs),
+            self.search.discount * weight * goes_on,
+            total,
+        )
+
+    @torch.no_grad()
+    def score(self, start: np.ndarray, plans: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The mean return [N] of plans [N, H, A]. A rollout that is not finite scores −∞."""
+        particles = 1 if isinstance(self.network, Simulator) else self.search.particles
+        actions = torch.tensor(plans.swapaxes(0, 1).repeat(particles, axis=1), dtype=torch.float32)
+        rows = actions.shape[1]
+        noise = self.network.draw(len(actions), rows, rng)
+        obs, weight, total = (
+            torch.tensor(start).repeat(rows, 1),
+            torch.ones(rows),
+            torch.zeros(rows),
+        )
+        for t, action in enumerate(actions):
+            obs, weight, total = self._advance(
+                obs, action, weight, total, tuple(part[t] for part in noise)
+            )
+        return total.view(-1, particles).mean(1).cpu().numpy()
+
+    def copy(self) -> "PlanningPolicy":
+        return PlanningPolicy(copy.deepcopy(self.network), self.search)
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "format": FORMAT,
+            "kind": "planner",
+            "search": self.search.model_dump(mode="json"),
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        if isinstance(self.network, Simulator):
+            description["simulator"] = self.network.task.model_dump(mode="json")
+        else:
+            self.network.save(folder)
+        storage.write_json(folder / "policy.json", description)
+
+
+def load_any_policy(folder: Path, trust: bool) -> Policy:
+    stored = storage.read_json(folder / "policy.json", FORMAT)
+    if stored.get("kind") != "planner":
+        return Policy.load(folder)
+    with storage.reading(folder):
+        search = SEARCHES[stored["search"]["kind"]].model_validate(stored["search"])
+        if "simulator" not in stored:
+            return PlanningPolicy(load(folder, trust), search)
+        task = EnvSettings.model_validate(stored["simulator"])
+        require_trust(task.foreign_code(), trust)
+        return PlanningPolicy(Simulator(task), search)
+
+
+class Planner(Explorer):
+    """Learns nothing itself. It plans each environment's action, with a memory for each."""
+
+    uses_model = True
+
+    def __init__(self, settings: Search, context: Context) -> None:
+        super().__init__(settings, context)
+        assert isinstance(context.model, WorldModel | Simulator)
+        self._planning = PlanningPolicy(context.model, settings, context.compiler)
+        self._memories: list[Memory] = [{} for _ in range(context.copies)]
+
+    def make_policy(self, adapter: Adapter) -> Policy:
+        return self._planning
+
+    def explore(self, obs: np.ndarray) -> np.ndarray:
+        rng = self.context.streams["exploration"]
+        plans = [self._planning.plan(*own, rng) for own in zip(obs, self._memories, strict=True)]
+        self._memories = [memory for _, memory in plans]
+        return np.stack([action for action, _ in plans])
+
+    def end_episodes(self, ended: np.ndarray) -> None:
+        self._memories = [
+            {} if over else kept for over, kept in zip(ended, self._memories, strict=True)
+        ]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"memories": self._memories}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self._memories = state["memories"]
+
+
+PLANNERS: dict[str, type[Learner]] = {
+    name: type(search.__name__, (Planner,), {"Settings": search})
+    for name, search in SEARCHES.items()
+}

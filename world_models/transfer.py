@@ -1,0 +1,74 @@
+"""Starting a new world model from a fitted one."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mbrl import storage
+from mbrl.errors import InputError
+from mbrl.imports import is_import_path
+from mbrl.nn.normaliser import Normaliser
+from world_models.model import WorldModel, read_description
+from world_models.settings import ModelSettings
+from world_models.termination import Classifier
+
+_ARCHITECTURE = "kind", "predict", "standardise_targets"
+
+
+def stored_architecture(path: Path) -> dict[str, Any]:
+    """The settings that a model must have to take over the one stored at `path`."""
+    stored = read_description(path)[1]
+    with storage.reading(path):
+        settings = stored["settings"]
+        own = {
+            k: v
+            for k, v in settings.items()
+            if k in _ARCHITECTURE or k not in ModelSettings.model_fields
+        }
+        if is_import_path(own["kind"]):  # somebody else's code runs only if the user names it
+            own["kind"] = "mlp"
+        return own | {
+            "members": settings["fit"].get("elites") or settings["members"],
+            "fit": {"elites": None},
+        }
+
+
+def copy_weights(source: WorldModel, target: WorldModel) -> None:
+    """Afterwards `target` predicts as `source` does, even if it scales actions differently."""
+    sizes = [(model.adapter.obs_size, model.adapter.action_size) for model in (source, target)]
+    if sizes[0] != sizes[1]:
+        raise InputError(
+            f"the model's observation and action sizes are {sizes[0]}, and the task's {sizes[1]}"
+        )
+    pairs: list[tuple[Any, Any]] = [(source.ensemble, target.ensemble)]
+    if target.gradient_ensemble:
+        pairs.append((source.gradient_ensemble or source.ensemble, target.gradient_ensemble))
+    if isinstance(target.termination, Classifier):
+        if not isinstance(source.termination, Classifier):
+            raise InputError("the model has no learned termination; set model.termination")
+        pairs.append((source.termination, target.termination))
+    for theirs, ours in pairs:
+        try:
+            ours.load_state_dict(theirs.state_dict())
+        except RuntimeError as error:
+            raise InputError(
+                "the model's architecture differs from the run's model settings"
+            ) from error
+        _rescale_actions(
+            ours.actions if isinstance(ours, Classifier) else ours.inputs, source, target
+        )
+    target.lowest.copy_(source.lowest)
+    target.highest.copy_(source.highest)
+    target.starts = source.starts
+
+
+def _rescale_actions(inputs: Normaliser, source: WorldModel, target: WorldModel) -> None:
+    """The normaliser's last entries are the action's."""
+    size, device = target.adapter.action_size, inputs.mean.device
+    old, new = (
+        torch.where(m.action_reach > 0, m.action_reach, 1).to(device) for m in (source, target)
+    )
+    shift = source.action_centre.to(device) - target.action_centre
+    inputs.mean[-size:] = (shift + old * inputs.mean[-size:]) / new
+    inputs.scale[-size:] *= old / new
