@@ -7,23 +7,15 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest --numprocesses 2
 
-DEMO_TASK := HalfCheetah-v5
-DEMO_STEPS := 10000
-DEMO_RUNS := $(addprefix demo-,ddppo dhmbpo mbsac sac)
 DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo $(DEMO_RUNS) test test-rest test-all lint docs benchmark
+.PHONY: install demo test test-rest test-all lint docs benchmark
 
 install: .venv/.core
 
 demo: .venv/.core
-	@$(MAKE) --jobs 2 DEMO_OUT=$(DEMO_OUT) $(DEMO_RUNS)
-	@$(BIN)/mbrl compare $(DEMO_OUT) --out $(DEMO_OUT)
-
-# Piped, so that two runs print plain lines and do not fight over one progress bar.
-$(DEMO_RUNS): demo-%:
-	@$(BIN)/mbrl train $* $(DEMO_TASK) --steps $(DEMO_STEPS) --eval-every 1000 --eval-episodes 2 \
-		--threads 1 --out $(DEMO_OUT)/$* | cat
+	$(BIN)/mbrl run configs/experiments/demo.yaml --out $(DEMO_OUT)
+	$(BIN)/mbrl compare $(DEMO_OUT) --out $(DEMO_OUT)/report
 
 test: .venv/.test
 	$(PYTEST) -m "not full"

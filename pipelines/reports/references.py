@@ -47,7 +47,7 @@ def _family(task: str) -> str:
 
 def _shipped() -> list[Reference]:
     references = []
-    for group in group_curves(find_curves([shipped("results")])[0])[0]:
+    for group in group_curves(find_curves([shipped("results") / "fast"])[0])[0]:
         steps, returns = on_common_grid(
             [c.env_steps for c in group.curves], [c.returns for c in group.curves]
         )

@@ -1,0 +1,46 @@
+site_name: mbrl-kit
+use_directory_urls: false
+theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__
+validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn}
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options: {show_root_heading: true, show_source: false, heading_level: 3}
+nav:
+  - Tutorial: index.md
+  - Jobs:
+      - Train: training.md
+      - Resume, sync and log: runs.md
+      - Your own things: extending.md
+      - Fit and use a model: models.md
+      - Diagnose a model: diagnosing.md
+      - Run experiments: experiments.md
+      - Compare: comparing.md
+  - Algorithms:
+      - DHMBPO: algorithms/dhmbpo.md
+      - MBSAC: algorithms/mbsac.md
+      - DDPPO: algorithms/ddppo.md
+      - STEVE: algorithms/steve.md
+      - MBPO: algorithms/mbpo.md
+      - MACURA: algorithms/macura.md
+      - PETS: algorithms/pets.md
+      - SAC, DroQ and REDQ: algorithms/sac.md
+      - DDPG and TD3: algorithms/ddpg.md
+      - DQN, C51 and Rainbow: algorithms/dqn.md
+      - PPO: algorithms/ppo.md
+      - IMPALA: algorithms/impala.md
+      - The world model: algorithms/world-model.md
+  - Reference:
+      - Results: results.md
+      - Performance: performance.md
+      - Settings: settings.md
+      - Python API: api.md
+      - Architecture: architecture.md

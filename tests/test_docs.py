@@ -1,0 +1,72 @@
+"""The manual's examples, as they are written."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, child_environment, info, python
+
+import pipelines
+from pipelines.experiments import plan
+
+WITH_COMMAND = child_environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+
+def blocks(page, language):
+    found = re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.S | re.M
+    )
+    assert found
+    return found
+
+
+@pytest.mark.full
+def test_the_tutorial_and_the_model_examples():
+    subprocess.run(
+        ["bash", "-e", "-c", "".join(blocks("index.md", "sh"))], env=WITH_COMMAND, check=True
+    )
+    assert "mbrl-kit" in Path("comparison/references.csv").read_text()
+    batch = "import numpy; observations, actions = [observation], [action]\n"
+    script = "".join([*blocks("index.md", "python"), batch, *blocks("models.md", "python")])
+    assert "predicted:" in python("-c", script).stdout
+
+
+def test_every_experiment_file_in_the_manual_and_the_configs_is_valid():
+    files = sorted((ROOT / "configs/experiments").glob("*.yaml"))
+    for index, text in enumerate(blocks("experiments.md", "yaml")):
+        files.append(Path(f"{index}.yaml"))
+        files[-1].write_text(text)
+    for file in files:
+        assert plan.expand(plan.read_experiment(file))
+    assert len(pipelines.run_experiment("0.yaml", dry_run=True)["runs"]) == 60
+
+
+@pytest.mark.full
+def test_the_slurm_script_saves_requeues_and_resumes():
+    (script,) = blocks("experiments.md", "bash")
+    script = script.replace(
+        "dhmbpo Humanoid-v5", "sac toy_envs:Point --eval-every 50 --compile off"
+    )
+    environment = WITH_COMMAND | {"SLURM_ARRAY_TASK_ID": "3", "SLURM_JOB_ID": "7"}
+    reached, log = [0], Path("runs/humanoid/seed3/metrics.jsonl")
+    for _ in range(2):
+        lines = len(log.read_text()) if log.exists() else 0
+        command = ["bash", "-c", 'scontrol() { echo "$@"; }\n' + script]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as job:
+            while job.poll() is None and not (log.exists() and len(log.read_text()) > lines):
+                time.sleep(0.1)
+            job.send_signal(signal.SIGUSR2)
+            assert job.stdout.read().endswith("requeue 7\n")
+        assert info(log.parent)["status"] == "interrupted"
+        reached.append(info(log.parent)["env_steps"])
+    assert reached[0] < reached[1] < reached[2]
+
+
+def test_every_algorithm_has_a_page():
+    table = (ROOT / "docs/training.md").read_text()
+    assert all(re.search(rf"`{name}`[^\]]*\]\(algorithms/", table) for name in pipelines.ALGORITHMS)
