@@ -160,7 +160,7 @@ def _returns(page: Page, figures: Figures) -> None:
     for axis, (points, estimate, truth) in zip(axes, shown, strict=True):
         axis.plot(points["real"], _array(points["estimated"]), "C0.", alpha=0.5)
         axis.axline((points["real"][0],) * 2, slope=1, color="C7", linestyle="--")
-        axis.set(title=f"Bias: {number(points['bias'], '+.0%')}", xlabel=truth, ylabel=estimate)
+        axis.set(title=f"Bias: {number(points['bias'], '+.1%')}", xlabel=truth, ylabel=estimate)
     page.image(picture(figure), "Estimated against real returns")
 
 
