@@ -198,6 +198,10 @@
     model: {hidden: [64, 64, 64], fit_every: 100, lag: 50, fit: {steps: 100, first_steps: 400}}
 
 - tasks: [Pendulum-v*]
+  algorithms: [dhmbpo, mbsac, ddppo, steve]
+  settings: {replay.updates_per_step: 3, learner.target_rate: 0.05}
+
+- tasks: [Pendulum-v*]
   algorithms: [sac]
   settings: {replay.updates_per_step: 5}
 
