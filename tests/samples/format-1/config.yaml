@@ -1,13 +1,13 @@
 format: 1
-algorithm: ddppo
+algorithm: dhmbpo
 preset: fast
 seed: 0
-steps: 2000
-warmup: 200
-eval_every: 200
-eval_episodes: 20
-eval_max_steps: 10000
-checkpoint_every: 5000
+steps: 40
+warmup: 20
+eval_every: 20
+eval_episodes: 1
+eval_max_steps: 20
+checkpoint_every: 20
 keep_checkpoints: 3
 device: cpu
 threads: 1
@@ -33,12 +33,12 @@ learner:
   kind: value_gradient
   discount: 0.98
   actor:
-    hidden: [64, 64]
+    hidden: [8]
     activation: hardswish
     layer_norm: false
     head_scale: 0.01
   critic:
-    hidden: [64, 64]
+    hidden: [8]
     activation: hardswish
     layer_norm: true
     head_scale: 0.01
@@ -51,7 +51,7 @@ learner:
   critic_clipping:
     norm: null
     value: null
-  target_rate: 0.02
+  target_rate: 0.05
   policy_averaging: 0.05
   normalise_observations: true
   bound_values: true
@@ -60,22 +60,22 @@ learner:
     learning_rate: 0.001
     entropy_per_action: -0.5
   exploration: gaussian
-  horizon: 4.0
+  horizon: 5.0
   start: state
-  trace_decay: 0.95
-  critic_on: every_step
+  trace_decay: 1.0
+  critic_on: first_step
   actor_on: first_step
   actor_value: target_mean
 replay:
   capacity: 1000000
-  batch_size: 128
+  batch_size: 8
   n_step: 1
-  updates_per_step: 1.0
+  updates_per_step: 0.5
   priorities: null
 unroll: null
 model:
   kind: mlp
-  members: 4
+  members: 2
   predict: change
   standardise_targets: true
   variance_weighting: 0.5
@@ -83,27 +83,32 @@ model:
   sample: state
   range_margin: 1.0
   respect_limits: true
-  termination: auto
+  termination: never
   reward: learned
-  fit_every: 100
-  lag: 50
+  fit_every: 20
+  lag: 15
   fit:
     kind: budget
-    batch_size: 256
+    batch_size: 8
     learning_rate: 0.002
     weight_decay: [0.01]
     decoupled_decay: true
-    steps: 100.0
-    first_steps: 400
+    steps: 3.0
+    first_steps: 5
     recent_share: 0.125
     recent_rows: 2000
-  gradient:
-    weight: 0.01
-    neighbours: 2
-    pool: 2000
-    batch_size: 32
-    standardise_distances: true
-  hidden: [64, 64, 64]
+  gradient: null
+  hidden: [8]
   activation: hardswish
   noise: input
-rollouts: null
+rollouts:
+  every: 12
+  starts: 10
+  length: 3.0
+  keep: 3
+  real_ratio: 0.0
+  trust: null
+initial:
+  model: null
+  freeze: false
+  data: null
