@@ -51,7 +51,9 @@ def test_each_planted_fault_is_named_and_no_other(fault):
     assert {finding["kind"] for finding in result["findings"]} == {fault} - {""}
     assert "1,500 fresh steps" in result["data"]
     if fault == "reward":
-        assert re.fullmatch(r"Reward is overestimated by 1[123]% at depth 5\.", result["findings"][0]["text"])
+        assert re.fullmatch(
+            r"Reward is overestimated by 1[123]% at depth 5\.", result["findings"][0]["text"]
+        )
 
 
 @pytest.mark.parametrize("with_policy", [False, True])

@@ -103,9 +103,8 @@ def test_one_failure_stops_no_other_run_and_a_repeat_finishes_the_rest():
     written = done.stat().st_mtime_ns
     Path("cured").touch()
     assert mbrl("run", file).exit_code == 0 and done.stat().st_mtime_ns == written
-    assert (
-        training_state("runs/study/Faulty/sac-seed0")
-        == training_state(alone(task="toy_envs:Point"))
+    assert training_state("runs/study/Faulty/sac-seed0") == training_state(
+        alone(task="toy_envs:Point")
     )
     changed = mbrl("run", experiment({"warmup": 30}))
     assert changed.exit_code == 2 and "holds a run with warmup=20, not 30" in changed.stderr
