@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field, SerializeAsAny
 
 from mbrl import storage
@@ -82,7 +83,7 @@ def fit(
     trainer = ModelTrainer(model, streams, Compiler(), limits)
     total, made = _planned_steps(trainer, len(training)), count(1)
     hardware.keep_freed_memory()
-    with hardware.computing(threads=min(hardware.cores(), 4)):
+    with hardware.computing(threads=min(torch.get_num_threads(), hardware.cores(), 4)):
         trainer.begin_fit(replay, 0, lambda: progress and progress(next(made), total))
         scores = one_step_figures(model, held_out.scaled(adapter, owner))
     report = {

@@ -123,9 +123,8 @@ def test_impala_learns_from_unrolls_of_its_fixed_lag():
 
 
 def test_mbpo_on_real_data_alone_is_sac():
-    shared = {"learner.discount": 0.9, "learner.bound_values": False, "replay.n_step": 2}
-    mbpo = tiny_run("mbpo", settings=shared | {"rollouts.real_ratio": 1}, out="mbpo")
-    sac = tiny_run("sac", settings=shared)
+    mbpo = tiny_run("mbpo", settings={"rollouts.real_ratio": 1}, out="mbpo")
+    sac = tiny_run("sac", settings=mbpo.config.model_dump(include={"learner", "replay"}))
     finish(mbpo), finish(sac)
     torch.testing.assert_close(
         mbpo.policy.network.state_dict(), sac.policy.network.state_dict(), atol=0, rtol=0
