@@ -39,12 +39,12 @@
         weight_decay: [0.01]
         decoupled_decay: true
 
-- algorithms: [dhmbpo, mbsac, ddppo, steve]
+- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo]
   settings:
-    learner:
-      discount: 0.995
-      bound_values: true
-      actor_clipping.norm: 1.0
+    learner: {discount: 0.995, bound_values: true}
+
+- algorithms: [dhmbpo, mbsac, ddppo, steve]
+  settings: {learner.actor_clipping.norm: 1.0}
 
 - algorithms: [dhmbpo, mbsac, ddppo]
   settings:
@@ -66,13 +66,18 @@
 - algorithms: [mbpo, macura]
   settings:
     replay: {updates_per_step: 8, n_step: 3}
-    learner.actor_every: 2
+    learner: {actor_every: 2, exploration: pink}
     rollouts: {every: 50, starts: 1000, length: 10, keep: 4, real_ratio: 0.1}
+
+# With less exploration, some seeds settle for standing still or diving on Hopper.
+- algorithms: [mbpo]
+  settings:
+    learner.temperature.entropy_per_action: -0.33
+    rollouts: {length: 15, keep: 3}
 
 - algorithms: [macura]
   settings:
     replay.updates_per_step: 5
-    learner.exploration: pink
     rollouts: {starts: 500, trust: {quantile: 0.95, factor: 2.0}}
 
 - algorithms: [pets]
