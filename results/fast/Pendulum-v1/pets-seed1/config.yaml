@@ -1,0 +1,80 @@
+format: 1
+algorithm: pets
+preset: fast
+seed: 1
+steps: 2000
+warmup: 200
+eval_every: 2000
+eval_episodes: 20
+eval_max_steps: 10000
+checkpoint_every: 5000
+keep_checkpoints: 3
+device: cpu
+threads: 1
+compile: 'on'
+wandb: 'off'
+tensorboard: false
+video_every: null
+sync: null
+sync_with: null
+sync_timeout: 300.0
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  wrappers: []
+  action_repeat: 1
+  atari: false
+  frame_stack: 1
+  action_bounds: null
+  copies: 1
+  subprocesses: false
+  single_instance: false
+learner:
+  kind: cem
+  discount: 1.0
+  horizon: 20
+  candidates: 100
+  iterations: 3
+  particles: 1
+  elite_share: 0.1
+  momentum: 0.1
+replay:
+  capacity: 1000000
+  batch_size: 256
+  n_step: 1
+  updates_per_step: 0.0
+  priorities: null
+unroll: null
+model:
+  kind: mlp
+  members: 4
+  predict: change
+  standardise_targets: true
+  variance_weighting: 0.5
+  huber: null
+  sample: state
+  range_margin: 1.0
+  respect_limits: true
+  termination: auto
+  reward: learned
+  fit_every: 100
+  lag: 50
+  fit:
+    kind: budget
+    batch_size: 256
+    learning_rate: 0.002
+    weight_decay: [0.01]
+    decoupled_decay: true
+    steps: 100.0
+    first_steps: 400
+    recent_share: 0.125
+    recent_rows: 2000
+  gradient: null
+  hidden: [64, 64, 64]
+  activation: hardswish
+  noise: input
+rollouts: null
+initial:
+  model: null
+  freeze: false
+  data: null
