@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
@@ -80,12 +81,20 @@ def _draw_group(axis: Any, group: Group, along: str, style: dict[str, Any]) -> N
     pooled = group.finished or group.curves
     if not np.isfinite(getattr(pooled[0], along)).all():
         return
-    x, returns = statistics.on_common_grid(
-        [getattr(c, along) for c in pooled], [c.returns for c in pooled]
-    )
+    # Seeds are matched by step, since one that had to compile may overlap no other in time.
+    steps = [curve.env_steps for curve in pooled]
+    _, returns = statistics.on_common_grid(steps, [curve.returns for curve in pooled])
+    x = statistics.on_common_grid(steps, [getattr(curve, along) for curve in pooled])[1].mean(0)
     band = statistics.mean_interval(returns) if group.finished and len(x) > 1 else None
     if band:
-        axis.fill_between(x, *band, color=style["color"], alpha=0.15, linewidth=0)
+        # The seeds set the axes. An interval from a few of them can be many times as wide.
+        shade = PolyCollection(
+            [np.c_[np.r_[x, x[::-1]], np.r_[band[0], band[1][::-1]]]],
+            facecolors=style["color"],
+            alpha=0.15,
+        )
+        axis.add_collection(shade, autolim=False)
+        axis.update_datalim([(x[0], returns.min()), (x[0], returns.max())])
     for curve in group.curves:
         if curve.status != "finished" or not band:
             line = ".-" if curve.status == "finished" else "x:"

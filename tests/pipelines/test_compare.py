@@ -6,7 +6,9 @@ import pytest
 from helpers import ROOT, mbrl, open_in_browser
 
 import pipelines
-from pipelines.reports import statistics
+from pipelines.reports import plots, statistics
+from pipelines.reports.curves import find_curves
+from pipelines.reports.groups import group_curves
 from pipelines.runs.folder import RunFolder
 
 
@@ -159,3 +161,14 @@ def test_the_report_in_a_browser():
     pipelines.compare("runs", ROOT / "results", out="out")
     text = open_in_browser("out/report.html")
     assert HOSTILE in text and "Across tasks" in text
+
+
+def test_seeds_that_do_not_overlap_in_time_still_give_a_whole_curve():
+    fake_run(4, seed=0)
+    late = [
+        {"env_steps": s, "wall_s": 100 + s / 10, "eval/return": r} for s, r in [(10, 0), (20, 8)]
+    ]
+    fake_run(8, seed=1).write_records(late)
+    groups, _ = group_curves(find_curves([Path("runs")])[0])
+    mean = plots.learning_curves(groups, "wall_s", []).axes[0].lines[-1]
+    assert mean.get_xydata().tolist() == [[51, 0], [52, 6]]
