@@ -109,6 +109,11 @@
       target_every: 100
       epsilon: [[0, 1], [10000, 0.05]]
 
+# At a constant rate, dqn keeps losing what it has learned on CartPole.
+- algorithms: [dqn]
+  settings:
+    learner.learning_rate: [[0, 1e-3], [50000, 1e-4]]
+
 - algorithms: [c51, rainbow]
   settings:
     learner.network.atoms: {count: 51, low: -100, high: 100}
