@@ -1,6 +1,7 @@
 site_name: mbrl-kit
 use_directory_urls: false
 theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
+extra_css: [tables.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
@@ -13,7 +14,7 @@ plugins:
       handlers:
         python:
           paths: [.]
-          options: {show_root_heading: true, show_source: false, heading_level: 3}
+          options: {show_root_heading: true, show_source: false, heading_level: 3, filters: ["!^_"]}
 nav:
   - Tutorial: index.md
   - Jobs:
