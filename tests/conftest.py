@@ -2,6 +2,8 @@ import os
 
 # Nothing in the tests may look beyond this machine.
 os.environ.update(WANDB_ERROR_REPORTING="false", AWS_EC2_METADATA_DISABLED="true")
+# Tests share the cores. Ray's workers would yield to the others, and take minutes to start.
+os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
 
 import numpy as np
 import pytest

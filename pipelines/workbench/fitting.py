@@ -83,7 +83,9 @@ def fit(
     trainer = ModelTrainer(model, streams, Compiler(), limits)
     total, made = _planned_steps(trainer, len(training)), count(1)
     hardware.keep_freed_memory()
-    with hardware.computing(threads=min(torch.get_num_threads(), hardware.cores(), 4)):
+    # Threads that share a core with other work wait for each other, so half the cores stay free.
+    threads = min(torch.get_num_threads(), max(hardware.cores() // 2, 1), 4)
+    with hardware.computing(threads):
         trainer.begin_fit(replay, 0, lambda: progress and progress(next(made), total))
         scores = one_step_figures(model, held_out.scaled(adapter, owner))
     report = {
