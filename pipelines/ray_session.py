@@ -17,8 +17,12 @@ _users: list[object] = []
 def staying_local() -> Iterator[Any]:
     """The `ray` module. Nodes started in this block contact nothing beyond this machine."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on Linux too
+    switch = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # off means loopback, on Linux too
+    os.environ.setdefault(switch, "0")
     ray = import_extra("ray", "ray")
+    # Ray reads that on import, which the caller's program may have done already.
+    constants = ray._private.ray_constants
+    constants.ENABLE_RAY_CLUSTER = constants.env_bool(switch, False)
     # Even with statistics and the dashboard off, that server asks three clouds' metadata services
     # where it runs. Ray has no setting to leave it out.
     with mock.patch("ray._private.node.Node.start_api_server"):
