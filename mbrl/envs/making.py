@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -125,5 +127,17 @@ def _find_factory(env_id: str) -> Factory:
             known for known in gym.registry if known.rpartition("-v")[0].lower() == name.lower()
         ]
         raise InputError(unknown("environment", name, sorted(versions)[-1:] or gym.registry))
-    # The checker's warnings concern the environment's author; `Adapted` checks what we rely on.
-    return lambda **kwargs: gym.make(name, **{"disable_env_checker": True} | kwargs)
+    return partial(_make_registered, name)
+
+
+def _make_registered(name: str, /, **kwargs: Any) -> Env:
+    with ExitStack() as stack:
+        if "mujoco" in str(gym.registry[name].entry_point) or name.startswith("dm_control/"):
+            import mujoco
+
+            # MuJoCo's own handler cannot be filtered, and leaves a file in the working folder.
+            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(warnings.warn)
+        # The checker's warnings concern the environment's author; `Adapted` checks what we rely on.
+        options: dict[str, Any] = {"disable_env_checker": True} | kwargs
+        return gym.make(name, **options)

@@ -149,3 +149,8 @@ def test_unknown_state_is_never_claimed_to_be_restorable():
     assert snapshot(Doubled) is not None
     assert snapshot(gym.wrappers.NormalizeReward) is None
     assert snapshot(lambda _: toy_envs.Counter()) is None
+
+
+def test_making_a_mujoco_task_prints_nothing_and_leaves_no_file(capfd, tmp_path):
+    make_env(EnvSettings(id="HalfCheetah-v5")).close()
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
