@@ -73,15 +73,16 @@ class Compiler:
         from mbrl import lowering
 
         state = dict(call.named_parameters()) | dict(call.named_buffers())
+        places = _places(call, list(state.values()))
         leaves, structure = pytree.tree_flatten(args)
         result_structure: list[pytree.TreeSpec] = []
 
         def flat(*inputs: Tensor) -> list[Tensor]:
             given = iter(inputs[len(state) :])
             filled = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-            swapped = dict(zip(state, inputs, strict=False))
+            swapped = {place: inputs[index] for place, index in places.items()}
             result = torch.func.functional_call(
-                call, swapped, pytree.tree_unflatten(filled, structure)
+                call, swapped, pytree.tree_unflatten(filled, structure), tie_weights=False
             )
             outputs, spec = pytree.tree_flatten(result)
             result_structure.append(spec)
@@ -109,6 +110,20 @@ class Compiler:
     def _leave_eager(self, name: str, reason: str, error: Exception) -> None:
         self.left_eager.add(name)
         log.warning("The %s %s and runs eagerly (%s).", name, reason, describe(error))
+
+
+def _places(root: nn.Module, tensors: list[Tensor]) -> dict[str, int]:
+    """One name for each place that holds a tensor, and that tensor's index in `tensors`.
+
+    `tie_weights` would swap a module that has two names twice, and leave stand-ins in it.
+    """
+    index = {id(tensor): number for number, tensor in enumerate(tensors)}
+    return {
+        name: index[id(tensor)]
+        for prefix, module in root.named_modules()
+        for members in (module.named_parameters, module.named_buffers)
+        for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
+    }
 
 
 class _Call(nn.Module):

@@ -49,6 +49,8 @@ def s3_server(folder):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "FSSPEC_S3_ENDPOINT_URL": endpoint,
+        # fsspec reads its variable only on import. Without this one, a client would try Amazon.
+        "AWS_ENDPOINT_URL": endpoint,
     }
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     if shutil.which("weed"):

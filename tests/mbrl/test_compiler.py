@@ -15,6 +15,7 @@ from pipelines.loops import loop_for
 # Between them these reach every loss, both kinds of decay and clipping, and the classifier.
 VARIANTS = {
     "sac": {"replay.n_step": 2, "learner.critic_clipping.value": 0.5},
+    "td3": {"learner.policy_averaging": 1},  # the actor then has two names
     "ddpg": {"learner.actor_rate": [[20, 1e-3], [40, 1e-4]]},
     "mbpo": {"model.termination": "learned", "model.fit.decoupled_decay": False},
     "mbsac": {"learner.horizon": 2, "learner.start": "transition", "model.noise": "constant"},
@@ -59,6 +60,18 @@ def traced_only(monkeypatch):
 @pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
 def test_the_traced_graph_matches_eager(traced_only, algorithm):
     assert_matches_eager(algorithm)
+
+
+def test_shared_modules_and_tied_tensors_are_traced_and_put_back(traced_only):
+    first, second = torch.nn.Module(), torch.nn.Module()
+    count = torch.zeros(())
+    for module in (first, second):
+        module.register_buffer("count", count)
+    add = Compiler(True).wrap(
+        "sum", lambda x: first.count.add_(x) + second.count, first, first, second
+    )
+    assert [add(torch.ones(())).item() for _ in range(2)] == [2, 4]
+    assert first.count is count and second.count is count
 
 
 @pytest.mark.full
