@@ -82,19 +82,23 @@ def run_peer(algorithm: str, seed: int, out: Path) -> float:
     return scorer.last_mean_reward
 
 
+LIBRARIES = {"Stable-Baselines3": run_peer, "mbrl-kit": run_ours}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithm", choices=OURS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     parser.add_argument("--out", type=Path, default=Path("runs/parity"))
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     for module in ("stable_baselines3", "pipelines.runs.starting"):
         __import__(module)
     for seed in arguments.seeds:
-        for name, run in ("Stable-Baselines3", run_peer), ("mbrl-kit", run_ours):
+        for name in arguments.libraries:
             began = sum(os.times()[:4])  # the C++ compiler's time included
-            score = run(arguments.algorithm, seed, arguments.out)
+            score = LIBRARIES[name](arguments.algorithm, seed, arguments.out)
             print(
                 f"{arguments.algorithm}, seed {seed}, {name}: {score:,.0f} in "
                 f"{sum(os.times()[:4]) - began:.0f} s",
