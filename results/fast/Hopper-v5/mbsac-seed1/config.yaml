@@ -102,3 +102,7 @@ model:
   activation: hardswish
   noise: input
 rollouts: null
+initial:
+  model: null
+  freeze: false
+  data: null
