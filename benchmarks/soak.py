@@ -30,10 +30,7 @@ STEPS_PER_KILL = 100
 
 def work(source: str, steps: int, url: str | None, access: dict[str, str]) -> None:
     """Start or resume the run. The file `uploading` exists while an object is being sent."""
-    import fsspec.config
-
     os.environ.update(access)
-    fsspec.config.set_conf_env(fsspec.config.conf)
     write = Remote._write
 
     def marked_write(remote: Remote, name: str, content: bytes) -> None:
