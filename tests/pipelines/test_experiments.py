@@ -106,6 +106,8 @@ def test_one_failure_stops_no_other_run_and_a_repeat_finishes_the_rest():
     assert training_state("runs/study/Faulty/sac-seed0") == training_state(
         alone(task="toy_envs:Point")
     )
+    Path("alone0").rename("unwrapped")
+    assert training_state(done.parent) == training_state(alone())
     changed = mbrl("run", experiment({"warmup": 30}))
     assert changed.exit_code == 2 and "holds a run with warmup=20, not 30" in changed.stderr
     assert (
