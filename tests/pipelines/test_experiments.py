@@ -3,8 +3,10 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import (
     POINT,
@@ -145,8 +147,6 @@ def test_runs_with_the_same_shapes_share_compiled_code(monkeypatch):
 @pytest.mark.full
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_trials_of_a_killed_node_go_on_elsewhere_and_end_as_if_alone(place, tmp_path, monkeypatch):
-    from contextlib import ExitStack
-
     import fsspec.config
 
     task, out, killed = "toy_envs:Gated", str(tmp_path / "out"), []
@@ -173,7 +173,12 @@ def test_trials_of_a_killed_node_go_on_elsewhere_and_end_as_if_alone(place, tmp_
         def kill_once_both_wait(statuses):
             if not killed and len(list(tmp_path.glob("open.*"))) == 2:
                 time.sleep(3)  # for the uploads
+                (raylet,) = doomed.all_processes["raylet"]
+                workers = psutil.Process(raylet.process.pid).children(recursive=True)
                 cluster.remove_node(doomed, allow_graceful=False)
+                for worker in workers:  # left alone, one outlives its raylet and ends its run
+                    with suppress(psutil.NoSuchProcess):
+                        worker.kill()
                 killed.append((tmp_path / "open").touch())
 
         file = experiment(gate, tasks=[task], seeds=2)
