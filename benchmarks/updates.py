@@ -35,7 +35,7 @@ def sac_updates(width: int) -> None:
 
     hidden = {f"learner.{part}.hidden": [width, width] for part in ("actor", "critic")}
     jobs = {
-        name: repeated(warmed_up("sac", compiled, hidden).update, CALLS)
+        name: partial(warmed_up("sac", compiled, hidden).update, CALLS)
         for name, compiled in (("compiled", True), ("eager", False))
     }
 

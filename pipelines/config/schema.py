@@ -45,6 +45,8 @@ class ReplaySettings(Settings):
     """Rewards in each critic target before it bootstraps."""
     updates_per_step: Annotated[Schedule, scheduled_within(0, 1000)] = 1.0
     """Updates per real step after the warm-up. May be a fraction, or a schedule."""
+    update_every: Count = 1
+    """Real steps whose updates are made together, which keeps the processor's caches warm."""
     priorities: PrioritySettings | None = None
     """Draw rows by their error. `{}` turns it on with the defaults."""
 

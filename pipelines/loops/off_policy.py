@@ -13,7 +13,7 @@ from mbrl.data.replay import Replay, sample_batch
 from mbrl.data.ring import Ring
 from mbrl.errors import RunError
 from mbrl.learners.actor_critic import ActorCritic
-from mbrl.learners.base import Explorer, OffPolicyLearner
+from mbrl.learners.base import Explorer, Metrics, OffPolicyLearner
 from mbrl.settings import falls_due, value_at
 from pipelines.loops.base import Loop
 from world_models.known_tasks import known_rule, observation_limits
@@ -23,6 +23,7 @@ from world_models.simulator import Simulator
 from world_models.training import ModelTrainer
 
 _CALIBRATE_EVERY = 250
+_SAMPLED_AHEAD = 10  # batches: an update evicts the sampling code from the processor's caches
 
 
 class OffPolicyLoop(Loop):
@@ -84,10 +85,11 @@ class OffPolicyLoop(Loop):
                     self.rollouts.refill(self.replay, now)
             rate *= self.rollouts.update_factor
         self._owed_updates += rate * (now - max(before, warmup))
-        with self.clock("update"):
-            while self._owed_updates > 1 - 1e-9:
-                self._owed_updates -= 1
-                self.update()
+        if falls_due(self.settings.update_every, before, now):
+            count = math.floor(self._owed_updates + 1e-9)
+            self._owed_updates -= count
+            with self.clock("update"):
+                self.update(count)
 
     def _collect(self) -> None:
         if self.env_steps < self.config.warmup:
@@ -108,19 +110,27 @@ class OffPolicyLoop(Loop):
             shares = [(self.replay, real), (self.rollouts.buffer, size - real)]
         return sample_batch(shares, self.settings.n_step, self.streams["batches"])
 
-    def update(self) -> None:
+    def update(self, count: int = 1) -> None:
+        for done in range(0, count, _SAMPLED_AHEAD):
+            assert isinstance(self.learner, OffPolicyLearner)
+            size = min(_SAMPLED_AHEAD, count - done)
+            if self.priorities:
+                results = [self._prioritised_update(self.priorities) for _ in range(size)]
+            else:
+                results = list(map(self.learner.update, [self.sample() for _ in range(size)]))
+            for metrics in results:
+                metrics.pop("errors", None)
+                self._dropped_rows += int(metrics.pop("dropped_rows", 0))
+                self._tally(metrics)
+
+    def _prioritised_update(self, priorities: Priorities) -> Metrics:
         assert isinstance(self.learner, OffPolicyLearner)
-        if self.priorities:
-            rng = self.streams["batches"]
-            numbers, weights = self.priorities.draw(self.settings.batch_size, rng, self.env_steps)
-            batch = self.replay.batch(*self.replay.windows(numbers, self.settings.n_step))
-            metrics = self.learner.update(batch._replace(weights=torch.from_numpy(weights)))
-            self.priorities.update(numbers, metrics["errors"].cpu().numpy())
-        else:
-            metrics = self.learner.update(self.sample())
-        metrics.pop("errors", None)
-        self._dropped_rows += int(metrics.pop("dropped_rows", 0))
-        self._tally(metrics)
+        rng = self.streams["batches"]
+        numbers, weights = priorities.draw(self.settings.batch_size, rng, self.env_steps)
+        batch = self.replay.batch(*self.replay.windows(numbers, self.settings.n_step))
+        metrics = self.learner.update(batch._replace(weights=torch.from_numpy(weights)))
+        priorities.update(numbers, metrics["errors"].cpu().numpy())
+        return metrics
 
     def _note_restart(self) -> None:
         self.replay.cut_episodes()

@@ -27,6 +27,13 @@ def test_steps_and_updates_are_counted_exactly(copies):
     assert reports[-1].metrics["eval/return"] == reports[0].metrics["train/return"] == 7
 
 
+def test_updates_wait_for_their_burst_and_none_is_lost():
+    settings = {"replay.updates_per_step": 0.75, "replay.update_every": 30}
+    reports = finish(tiny_run(settings=settings, warmup=20, steps=90, eval_every=25))
+    # ¾ of the steps from 20 to the last multiple of 30, rounded down.
+    assert [report.metrics["updates"] for report in reports] == [0, 7, 30, 52]
+
+
 def test_fits_are_counted_in_real_steps():
     run, fits = tiny_run("mbsac", settings={"env.copies": 2, "env.action_repeat": 2}, steps=80), []
     begin = run._loop.trainer.begin_fit
