@@ -50,6 +50,17 @@
   settings:
     learner: {start: state, actor_on: first_step, actor_value: target_mean}
 
+# The model is short of data, not of capacity: a high rate with strong decay predicts new steps best.
+- algorithms: [dhmbpo]
+  settings:
+    model.fit: {batch_size: 128, learning_rate: 1e-2, weight_decay: [0.15]}
+    replay.update_every: 10
+    learner:
+      exploration: pink
+      target_rate: 0.03
+      actor_rate: &falling [[10000, 1e-3], [40000, 3e-4]]
+      critic_rate: *falling
+
 - algorithms: [dhmbpo]
   settings:
     learner: {horizon: 5, trace_decay: 1.0, critic_on: first_step}
