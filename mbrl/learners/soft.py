@@ -31,6 +31,10 @@ class SoftLearner(ActorCritic):
         mean, log_std = self.actor.gaussian(obs)
         return mean.addcmul(log_std.exp(), noise).tanh()
 
+    def follow_schedules(self, env_steps: int) -> None:
+        super().follow_schedules(env_steps)
+        self.temperature.follow_schedule(env_steps)
+
     def improve_together(self, critic_loss: Tensor, actor_loss: Tensor, entropy: Tensor) -> Metrics:
         """Step every part on losses that come from one rollout, and so from the same weights."""
         actor_gradients = self.actor_optimiser.gradients(actor_loss)

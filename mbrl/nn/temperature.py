@@ -1,13 +1,14 @@
 """The weight α of the entropy bonus, fixed or tuned towards a target entropy."""
 
 import math
+from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from mbrl.nn.optimiser import Adam
-from mbrl.settings import NonNegative, Settings
+from mbrl.settings import NonNegative, Schedule, Settings, scheduled_within, value_at
 
 
 class TemperatureSettings(Settings):
@@ -15,8 +16,8 @@ class TemperatureSettings(Settings):
     """α at the start."""
     learning_rate: float = Field(default=3e-4, ge=0, le=1)
     """Adam's rate for log α. 0 keeps α fixed."""
-    entropy_per_action: float = Field(default=-1.0, le=math.log(2))
-    """Target entropy per action dimension, for actions in [−1, 1]."""
+    entropy_per_action: Annotated[Schedule, scheduled_within(-100, math.log(2))] = -1.0
+    """Target entropy per action dimension, for actions in [−1, 1]; may be a schedule."""
 
 
 class Temperature(nn.Module):
@@ -25,13 +26,17 @@ class Temperature(nn.Module):
 
     def __init__(self, settings: TemperatureSettings, action_size: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.action_size = settings, action_size
         # Tensors, so that runs which differ only in these share their compiled code.
-        entropy = settings.entropy_per_action * action_size
-        self.register_buffer("target_entropy", torch.tensor(entropy), persistent=False)
+        self.register_buffer("target_entropy", torch.zeros(()), persistent=False)
         self.register_buffer("initial", torch.tensor(settings.initial), persistent=False)
         self.log_factor = nn.ParameterList([torch.zeros(())])  # α = initial · exp(this)
         self.optimiser = Adam(self.log_factor, settings.learning_rate)
+        self.follow_schedule(0)
+
+    def follow_schedule(self, env_steps: int) -> None:
+        per_action = value_at(self.settings.entropy_per_action, env_steps)
+        self.target_entropy.fill_(per_action * self.action_size)
 
     def forward(self) -> Tensor:
         alpha: Tensor = self.initial * self.log_factor[0].detach().exp()

@@ -78,6 +78,17 @@ def test_sac_counts_entropy_inside_a_window(inside, expected):
     assert learner.target(batch, torch.zeros(2, 1, 1)).item() == expected
 
 
+def test_the_entropy_target_follows_its_schedule(rng):
+    learner = make_learner(SAC, temperature={"entropy_per_action": [[100, 0.69], [200, -9]]})
+    moves = []
+    for env_steps in (0, 200):
+        learner.follow_schedules(env_steps)
+        before = learner.temperature().item()
+        learner.update(random_batch(rng))
+        moves.append(np.sign(learner.temperature().item() - before))
+    assert moves == [1, -1]
+
+
 def test_a_delayed_actor_waits_its_turn(rng):
     learner = make_learner(SAC, actor_every=2)
     moved = []
