@@ -18,7 +18,7 @@
   settings:
     learner.temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: -0.5}
 
-- algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, pets]
+- algorithms: &model_based [dhmbpo, mbsac, ddppo, steve, mbpo, macura, pets]
   settings:
     model:
       members: 4
@@ -35,8 +35,10 @@
         kind: budget
         steps: 150
         first_steps: 800
-        learning_rate: 2e-3
-        weight_decay: [0.01]
+        batch_size: 128
+        # A high rate with strong decay predicts new steps best, and at half the batch.
+        learning_rate: 1e-2
+        weight_decay: [0.15]
         decoupled_decay: true
 
 - algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo]
@@ -46,16 +48,13 @@
 - algorithms: [dhmbpo, mbsac, ddppo, steve]
   settings: {learner.actor_clipping.norm: 1.0}
 
-- algorithms: [dhmbpo, mbsac, ddppo]
+- algorithms: &value_gradients [dhmbpo, mbsac, ddppo]
   settings:
-    learner: {start: state, actor_on: first_step, actor_value: target_mean}
-
-# The model is short of data, not of capacity: a high rate with strong decay predicts new steps best.
-- algorithms: [dhmbpo]
-  settings:
-    model.fit: {batch_size: 128, learning_rate: 1e-2, weight_decay: [0.15]}
     replay.update_every: 10
     learner:
+      start: state
+      actor_on: first_step
+      actor_value: target_mean
       exploration: pink
       target_rate: 0.03
       actor_rate: &falling [[10000, 1e-3], [40000, 3e-4]]
@@ -155,6 +154,22 @@
     env.copies: 4
     learner: {learning_rate: 1e-3, entropy_weight: 0.01}
 
+# At speed and in balance, a policy exploits small errors. These need a closer fit and less noise.
+- tasks: [HalfCheetah-v*, Humanoid-v*]
+  algorithms: *model_based
+  settings:
+    model.fit: {batch_size: 256, learning_rate: 3e-3, weight_decay: [0.02]}
+
+- tasks: [HalfCheetah-v*, Humanoid-v*]
+  algorithms: *value_gradients
+  settings:
+    learner: {exploration: gaussian, target_rate: 0.01, temperature.entropy_per_action: -1}
+
+- tasks: [Humanoid-v*]
+  algorithms: *model_based
+  settings:
+    model: {hidden: [192, 192, 192], noise: constant}
+
 # Steps are emulator frames, four to an action.
 - tasks: [ALE/*]
   settings: {steps: 4000000, eval_every: 200000, eval_episodes: 3, checkpoint_every: 200000}
@@ -214,13 +229,16 @@
   settings: {steps: 2000, warmup: 200, eval_every: 1000, eval_episodes: 5, learner.particles: 1}
 
 - tasks: [Pendulum-v*]
-  algorithms: [dhmbpo, mbsac, ddppo, steve, mbpo, macura, pets]
+  algorithms: *model_based
   settings:
-    model: {hidden: [64, 64, 64], fit_every: 100, lag: 50, fit: {steps: 100, first_steps: 400}}
+    model: {hidden: [64, 64, 64], fit_every: 100, lag: 50}
+    model.fit: {steps: 100, first_steps: 400, batch_size: 256, learning_rate: 2e-3, weight_decay: [0.01]}
 
 - tasks: [Pendulum-v*]
   algorithms: [dhmbpo, mbsac, ddppo, steve]
-  settings: {replay.updates_per_step: 3, learner.target_rate: 0.05}
+  settings:
+    replay: {updates_per_step: 3, update_every: 1}
+    learner: {target_rate: 0.05, exploration: gaussian}
 
 - tasks: [Pendulum-v*]
   algorithms: [sac]
