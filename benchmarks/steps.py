@@ -2,7 +2,7 @@
 
 python benchmarks/steps.py peers [TASK...]    against Stable-Baselines3's SAC, on one core
 python benchmarks/steps.py growth             at 500,000 stored steps against 50,000
-python benchmarks/steps.py cores              on two cores against one
+python benchmarks/steps.py cores [TASK...]    on two cores against one
 """
 
 import argparse
@@ -35,16 +35,15 @@ def started(task: str, background: bool = False, stored: int = 0) -> Any:
     return loop
 
 
-def against_peer(tasks: list[str]) -> None:
+def against_peer(task: str) -> None:
     from mbrl.envs.making import make_env
 
-    for task in tasks:
-        loop = started(task)
-        peer = peer_sac("Stable-Baselines3", make_env(loop.config.env)).learn(100)
-        theirs = partial(peer.learn, PERIOD // 2, reset_num_timesteps=False)
-        seconds = interleaved({"ours": repeated(loop.advance, PERIOD), "peer": theirs}, rounds=3)
-        ours, other = seconds["ours"] / PERIOD * 1e3, seconds["peer"] / (PERIOD // 2) * 1e3
-        print(f"{task}: {ours:.1f} ms against {other:.1f} ms, {ours / other:.2f} times")
+    loop = started(task)
+    peer = peer_sac("Stable-Baselines3", make_env(loop.config.env)).learn(100)
+    theirs = partial(peer.learn, PERIOD // 2, reset_num_timesteps=False)
+    seconds = interleaved({"ours": repeated(loop.advance, PERIOD), "peer": theirs}, rounds=3)
+    ours, other = seconds["ours"] / PERIOD * 1e3, seconds["peer"] / (PERIOD // 2) * 1e3
+    print(f"{task}: {ours:.1f} ms against {other:.1f} ms, {ours / other:.2f} times")
 
 
 def growth() -> None:
@@ -66,15 +65,15 @@ def growth() -> None:
         )
 
 
-def cores() -> None:
-    loops = {"one": started(TASKS[0]), "two": started(TASKS[0], background=True)}
+def cores(task: str) -> None:
+    loops = {"one": started(task), "two": started(task, background=True)}
     for loop in loops.values():  # so that no fit is in progress when the other loop takes its turn
         repeated(loop.advance, loop.config.model.lag)()
     seconds = interleaved(
-        {name: repeated(loop.advance, 3 * PERIOD) for name, loop in loops.items()}, 3
+        {name: repeated(loop.advance, 3 * PERIOD) for name, loop in loops.items()}, 5
     )
     one, two = (seconds[name] / (3 * PERIOD) * 1e3 for name in loops)
-    print(f"{one:.1f} ms a step on one core and {two:.1f} ms on two, {one / two:.2f} times as fast")
+    print(f"{task}: {one:.1f} ms on one core and {two:.1f} on two, {one / two:.2f} times as fast")
 
 
 def main() -> None:
@@ -87,12 +86,11 @@ def main() -> None:
 
     hardware.keep_freed_memory()
     with hardware.computing(threads=1):
-        measures = {
-            "peers": partial(against_peer, arguments.tasks),
-            "growth": growth,
-            "cores": cores,
-        }
-        measures[arguments.measure]()
+        if arguments.measure == "growth":
+            growth()
+        else:
+            for task in arguments.tasks:
+                {"peers": against_peer, "cores": cores}[arguments.measure](task)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ class Compiler:
                 args = pytree.tree_map_only(Tensor, lambda t: t.to(self.device), args)
             if not self.enabled or name in self.left_eager:
                 return function(*args)
-            leaves = pytree.tree_leaves(args)
+            leaves = _leaves(args)
             key = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
             tensors = [leaf.contiguous() for leaf in leaves if isinstance(leaf, Tensor)]
             if key not in variants:
@@ -110,6 +110,13 @@ class Compiler:
     def _leave_eager(self, name: str, reason: str, error: Exception) -> None:
         self.left_eager.add(name)
         log.warning("The %s %s and runs eagerly (%s).", name, reason, describe(error))
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """`pytree.tree_leaves`, with a short cut for tuples and tensors, since every call pays it."""
+    if isinstance(tree, tuple):
+        return [leaf for branch in tree for leaf in _leaves(branch)]
+    return [tree] if isinstance(tree, Tensor) else pytree.tree_leaves(tree)
 
 
 def _places(root: nn.Module, tensors: list[Tensor]) -> dict[str, int]:
