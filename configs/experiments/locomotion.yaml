@@ -1,4 +1,4 @@
-# dhmbpo's one configuration on five tasks.
+# dhmbpo's fast preset on five tasks.
 algorithms: [dhmbpo]
 tasks: [Hopper-v5, HalfCheetah-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
 seeds: 3
