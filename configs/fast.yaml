@@ -170,11 +170,6 @@
   settings:
     model: {hidden: [192, 192, 192], noise: constant}
 
-# With one update a step, Walker2d can spend most of a run falling forward.
-- tasks: [Walker2d-v*]
-  algorithms: [dhmbpo]
-  settings: {replay.updates_per_step: 2}
-
 # Steps are emulator frames, four to an action.
 - tasks: [ALE/*]
   settings: {steps: 4000000, eval_every: 200000, eval_episodes: 3, checkpoint_every: 200000}
