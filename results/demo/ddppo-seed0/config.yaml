@@ -1,5 +1,5 @@
 format: 1
-algorithm: dhmbpo
+algorithm: ddppo
 preset: fast
 seed: 0
 steps: 8000
@@ -43,8 +43,8 @@ learner:
     layer_norm: true
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
   actor_clipping:
     norm: 1.0
     value: null
@@ -58,12 +58,12 @@ learner:
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -1.0
   exploration: gaussian
-  horizon: 5.0
+  horizon: 4.0
   start: state
-  trace_decay: 1.0
-  critic_on: first_step
+  trace_decay: 0.95
+  critic_on: every_step
   actor_on: first_step
   actor_value: target_mean
 replay:
@@ -71,6 +71,7 @@ replay:
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 10
   priorities: null
 unroll: null
 model:
@@ -90,24 +91,23 @@ model:
   fit:
     kind: budget
     batch_size: 256
-    learning_rate: 0.002
-    weight_decay: [0.01]
+    learning_rate: 0.003
+    weight_decay: [0.02]
     decoupled_decay: true
     steps: 150.0
     first_steps: 800
     recent_share: 0.125
     recent_rows: 2000
-  gradient: null
+  gradient:
+    weight: 0.01
+    neighbours: 2
+    pool: 2000
+    batch_size: 32
+    standardise_distances: true
   hidden: [128, 128, 128]
   activation: hardswish
   noise: input
-rollouts:
-  every: 50
-  starts: 256
-  length: 20.0
-  keep: 3
-  real_ratio: 0.0
-  trust: null
+rollouts: null
 initial:
   model: null
   freeze: false

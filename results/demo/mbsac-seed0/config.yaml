@@ -1,11 +1,11 @@
 format: 1
-algorithm: dhmbpo
+algorithm: mbsac
 preset: fast
 seed: 0
-steps: 50000
+steps: 8000
 warmup: 1000
-eval_every: 10000
-eval_episodes: 5
+eval_every: 1000
+eval_episodes: 2
 eval_max_steps: 10000
 checkpoint_every: 5000
 keep_checkpoints: 3
@@ -19,10 +19,10 @@ sync: null
 sync_with: null
 sync_timeout: 300.0
 env:
-  id: shimmy:dm_control/cheetah-run-v0
+  id: HalfCheetah-v5
   kwargs: {}
   wrappers: []
-  action_repeat: 2
+  action_repeat: 1
   atari: false
   frame_stack: 1
   action_bounds: null
@@ -43,8 +43,8 @@ learner:
     layer_norm: true
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
   actor_clipping:
     norm: 1.0
     value: null
@@ -58,12 +58,12 @@ learner:
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -1.0
   exploration: gaussian
-  horizon: 5.0
+  horizon: 4.0
   start: state
-  trace_decay: 1.0
-  critic_on: first_step
+  trace_decay: 0.95
+  critic_on: every_step
   actor_on: first_step
   actor_value: target_mean
 replay:
@@ -71,6 +71,7 @@ replay:
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 10
   priorities: null
 unroll: null
 model:
@@ -90,8 +91,8 @@ model:
   fit:
     kind: budget
     batch_size: 256
-    learning_rate: 0.002
-    weight_decay: [0.01]
+    learning_rate: 0.003
+    weight_decay: [0.02]
     decoupled_decay: true
     steps: 150.0
     first_steps: 800
@@ -101,13 +102,7 @@ model:
   hidden: [128, 128, 128]
   activation: hardswish
   noise: input
-rollouts:
-  every: 50
-  starts: 256
-  length: 20.0
-  keep: 3
-  real_ratio: 0.0
-  trust: null
+rollouts: null
 initial:
   model: null
   freeze: false

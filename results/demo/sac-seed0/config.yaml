@@ -1,5 +1,5 @@
 format: 1
-algorithm: ddppo
+algorithm: sac
 preset: fast
 seed: 0
 steps: 8000
@@ -30,8 +30,8 @@ env:
   subprocesses: false
   single_instance: false
 learner:
-  kind: value_gradient
-  discount: 0.995
+  kind: sac
+  discount: 0.99
   actor:
     hidden: [128, 128]
     activation: hardswish
@@ -46,7 +46,7 @@ learner:
   actor_rate: 0.001
   critic_rate: 0.001
   actor_clipping:
-    norm: 1.0
+    norm: null
     value: null
   critic_clipping:
     norm: null
@@ -54,58 +54,26 @@ learner:
   target_rate: 0.01
   policy_averaging: 0.01
   normalise_observations: true
-  bound_values: true
+  bound_values: false
   temperature:
     initial: 0.1
     learning_rate: 0.001
     entropy_per_action: -0.5
   exploration: gaussian
-  horizon: 4.0
-  start: state
-  trace_decay: 0.95
-  critic_on: every_step
-  actor_on: first_step
-  actor_value: target_mean
+  actor_every: 1
+  window_entropy: true
+  target_subset: null
+  actor_value: min
+  dropout: 0.0
 replay:
   capacity: 1000000
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 1
   priorities: null
 unroll: null
-model:
-  kind: mlp
-  members: 4
-  predict: change
-  standardise_targets: true
-  variance_weighting: 0.5
-  huber: null
-  sample: state
-  range_margin: 1.0
-  respect_limits: true
-  termination: auto
-  reward: learned
-  fit_every: 200
-  lag: 100
-  fit:
-    kind: budget
-    batch_size: 256
-    learning_rate: 0.002
-    weight_decay: [0.01]
-    decoupled_decay: true
-    steps: 150.0
-    first_steps: 800
-    recent_share: 0.125
-    recent_rows: 2000
-  gradient:
-    weight: 0.01
-    neighbours: 2
-    pool: 2000
-    batch_size: 32
-    standardise_distances: true
-  hidden: [128, 128, 128]
-  activation: hardswish
-  noise: input
+model: null
 rollouts: null
 initial:
   model: null

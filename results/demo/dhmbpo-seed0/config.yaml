@@ -1,5 +1,5 @@
 format: 1
-algorithm: sac
+algorithm: dhmbpo
 preset: fast
 seed: 0
 steps: 8000
@@ -30,8 +30,8 @@ env:
   subprocesses: false
   single_instance: false
 learner:
-  kind: sac
-  discount: 0.99
+  kind: value_gradient
+  discount: 0.995
   actor:
     hidden: [128, 128]
     activation: hardswish
@@ -43,10 +43,10 @@ learner:
     layer_norm: true
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
   actor_clipping:
-    norm: null
+    norm: 1.0
     value: null
   critic_clipping:
     norm: null
@@ -54,26 +54,61 @@ learner:
   target_rate: 0.01
   policy_averaging: 0.01
   normalise_observations: true
-  bound_values: false
+  bound_values: true
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -1.0
   exploration: gaussian
-  actor_every: 1
-  window_entropy: true
-  target_subset: null
-  actor_value: min
-  dropout: 0.0
+  horizon: 5.0
+  start: state
+  trace_decay: 1.0
+  critic_on: first_step
+  actor_on: first_step
+  actor_value: target_mean
 replay:
   capacity: 1000000
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 10
   priorities: null
 unroll: null
-model: null
-rollouts: null
+model:
+  kind: mlp
+  members: 4
+  predict: change
+  standardise_targets: true
+  variance_weighting: 0.5
+  huber: null
+  sample: state
+  range_margin: 1.0
+  respect_limits: true
+  termination: auto
+  reward: learned
+  fit_every: 200
+  lag: 100
+  fit:
+    kind: budget
+    batch_size: 256
+    learning_rate: 0.003
+    weight_decay: [0.02]
+    decoupled_decay: true
+    steps: 150.0
+    first_steps: 800
+    recent_share: 0.125
+    recent_rows: 2000
+  gradient: null
+  hidden: [128, 128, 128]
+  activation: hardswish
+  noise: input
+rollouts:
+  every: 50
+  starts: 256
+  length: 20.0
+  keep: 3
+  real_ratio: 0.0
+  trust: null
 initial:
   model: null
   freeze: false
