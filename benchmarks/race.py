@@ -1,6 +1,6 @@
 """Hopper-v5 on one core, for the same time each: return against seconds from process start.
 
-    python benchmarks/race.py --seconds 240 --out results/race
+    python benchmarks/race.py --seconds 180 --out results/race
 
 Ours use the compile cache as they find it. For a cold start, set TORCHINDUCTOR_CACHE_DIR to an
 empty folder. The other libraries run on their own defaults.
@@ -63,7 +63,7 @@ def race(name: str, seed: int, seconds: float) -> list[list[float]]:
 def plot(curves: dict[str, list[list[float]]], seconds: float, seed: int, file: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
+    figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     panel = figure.add_subplot()
     for name, points in curves.items():
         steps, times, scores = zip(*points, strict=True)
@@ -72,13 +72,13 @@ def plot(curves: dict[str, list[list[float]]], seconds: float, seed: int, file: 
     panel.set(xlim=(0, seconds), ylim=(0, None), title=f"{TASK} on one CPU core, seed {seed}")
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.25)
-    panel.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(file, dpi=120)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=240)
+    parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/race"))
     parser.add_argument("--runner", choices=RUNNERS, help=argparse.SUPPRESS)
