@@ -2,7 +2,7 @@ format: 1
 algorithm: mbpo
 preset: fast
 seed: 1
-steps: 25000
+steps: 30000
 warmup: 1000
 eval_every: 2500
 eval_episodes: 5
@@ -70,6 +70,7 @@ replay:
   batch_size: 128
   n_step: 3
   updates_per_step: 8.0
+  update_every: 1
   priorities: null
 unroll: null
 model:
@@ -88,9 +89,9 @@ model:
   lag: 100
   fit:
     kind: budget
-    batch_size: 256
-    learning_rate: 0.002
-    weight_decay: [0.01]
+    batch_size: 128
+    learning_rate: 0.01
+    weight_decay: [0.15]
     decoupled_decay: true
     steps: 150.0
     first_steps: 800

@@ -2,7 +2,7 @@ format: 1
 algorithm: mbsac
 preset: fast
 seed: 1
-steps: 25000
+steps: 30000
 warmup: 1000
 eval_every: 2500
 eval_episodes: 5
@@ -43,15 +43,15 @@ learner:
     layer_norm: true
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
   actor_clipping:
     norm: 1.0
     value: null
   critic_clipping:
     norm: null
     value: null
-  target_rate: 0.01
+  target_rate: 0.03
   policy_averaging: 0.01
   normalise_observations: true
   bound_values: true
@@ -59,7 +59,7 @@ learner:
     initial: 0.1
     learning_rate: 0.001
     entropy_per_action: -0.5
-  exploration: gaussian
+  exploration: pink
   horizon: 4.0
   start: state
   trace_decay: 0.95
@@ -71,6 +71,7 @@ replay:
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 10
   priorities: null
 unroll: null
 model:
@@ -89,9 +90,9 @@ model:
   lag: 100
   fit:
     kind: budget
-    batch_size: 256
-    learning_rate: 0.002
-    weight_decay: [0.01]
+    batch_size: 128
+    learning_rate: 0.01
+    weight_decay: [0.15]
     decoupled_decay: true
     steps: 150.0
     first_steps: 800
