@@ -80,9 +80,11 @@
     rollouts: {every: 50, starts: 1000, length: 10, keep: 4, real_ratio: 0.1}
 
 # With less exploration, some seeds settle for standing still or diving on Hopper.
+- algorithms: [mbpo, mbsac]
+  settings: {learner.temperature.entropy_per_action: -0.33}
+
 - algorithms: [mbpo]
   settings:
-    learner.temperature.entropy_per_action: -0.33
     rollouts: {length: 15, keep: 3}
 
 - algorithms: [macura]

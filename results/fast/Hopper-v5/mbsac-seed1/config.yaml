@@ -58,7 +58,7 @@ learner:
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -0.33
   exploration: pink
   horizon: 4.0
   start: state

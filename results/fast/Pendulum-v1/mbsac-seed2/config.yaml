@@ -58,7 +58,7 @@ learner:
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -0.33
   exploration: gaussian
   horizon: 4.0
   start: state
@@ -71,6 +71,7 @@ replay:
   batch_size: 128
   n_step: 1
   updates_per_step: 3.0
+  update_every: 1
   priorities: null
 unroll: null
 model:
