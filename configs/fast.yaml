@@ -182,6 +182,12 @@
   settings:
     learner: {exploration: gaussian, temperature.entropy_per_action: -1}
 
+# Its episodes never end early, and a calmer, closer model gives a faster gait.
+- tasks: [HalfCheetah-v*]
+  algorithms: *value_gradients
+  settings:
+    model: {noise_scale: 1, fit: {learning_rate: 3e-3, weight_decay: [0.02]}}
+
 - tasks: [HalfCheetah-v*, Humanoid-v*]
   algorithms: &plain_models [steve, mbpo, macura, pets]
   settings:
