@@ -105,6 +105,15 @@
     eval_episodes: 2
     learner: {horizon: 20, candidates: 100, iterations: 3, particles: 2}
 
+# In a short run on a body, sac is held back by how slowly values spread.
+- tasks:
+    [Ant-v*, HalfCheetah-v*, Hopper-v*, Humanoid-v*, HumanoidStandup-v*,
+     Pusher-v*, Reacher-v*, Swimmer-v*, Walker2d-v*, dm_control/*]
+  algorithms: [sac]
+  settings:
+    replay.n_step: 3
+    learner: {actor_rate: 3e-3, critic_rate: 3e-3, target_rate: 0.1, temperature.entropy_per_action: -1}
+
 - algorithms: [droq, redq]
   settings:
     replay.updates_per_step: 10
