@@ -120,12 +120,17 @@ def results(
     folder: str = "fast",
     at: Sequence[int] = (),
     reach: float | None = None,
+    only: Sequence[str] = (),
 ) -> str:
-    """A row for each kind of run: its mean return over the steps `at`, or else its last."""
+    """A row for each kind of run: its mean return over the steps `at`, or else its last.
+
+    With `only`, just the runs of those algorithms count.
+    """
     seen = yaml.safe_load((DOCS / "tuned-seeds.yaml").read_text())
     kinds = defaultdict(list)
     for curve in sorted(_curves(folder), key=lambda curve: curve.seed or 0):
-        if (task := curve.settings["env.id"].rpartition("/")[2]) in tasks:
+        task = curve.settings["env.id"].rpartition("/")[2]
+        if task in tasks and (not only or curve.settings["algorithm"] in only):
             name = re.sub(r"-seed\d+$", "", curve.path.name)
             kinds[task, name, _changed_since(curve.path)].append(curve)
     rows, earlier = [], defaultdict(dict)
