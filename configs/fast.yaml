@@ -51,6 +51,11 @@
 - algorithms: [dhmbpo, mbsac, ddppo, steve]
   settings: {learner.actor_clipping.norm: 1.0}
 
+- algorithms: &residual_models [dhmbpo, mbsac, ddppo, mbpo]
+  settings:
+    learner.target_rate: 0.03
+    model: {hidden: [128, 128, 128, 128], residual: true, activation: silu, lag: 0}
+
 - algorithms: &value_gradients [dhmbpo, mbsac, ddppo]
   settings:
     # About one update a step in all, but more of them early, while the policy lags behind its model.
@@ -62,11 +67,10 @@
       critic_on: 4
       actor_value: target_mean
       exploration: pink
-      target_rate: 0.03
       actor_rate: &falling [[10000, 1e-3], [40000, 3e-4]]
       critic_rate: *falling
     # A policy overrates itself in a model that is calmer than the task, hence the extra noise.
-    model: {hidden: [128, 128, 128, 128], residual: true, activation: silu, noise_scale: 1.5, lag: 0}
+    model.noise_scale: 1.5
 
 - algorithms: [dhmbpo]
   settings:
@@ -88,10 +92,8 @@
 
 # With less exploration, some seeds settle for standing still or diving on Hopper.
 - algorithms: [mbpo]
-  settings: {learner.temperature.entropy_per_action: -0.33}
-
-- algorithms: [mbpo]
   settings:
+    learner.temperature.entropy_per_action: -0.33
     rollouts: {length: 15, keep: 3}
 
 - algorithms: [macura]
@@ -187,18 +189,18 @@
 
 # At speed and in balance, a policy exploits small errors. These need less noise or a closer fit.
 - tasks: [HalfCheetah-v*, Humanoid-v*]
-  algorithms: *value_gradients
+  algorithms: *residual_models
   settings:
     learner: {exploration: gaussian, temperature.entropy_per_action: -1}
 
 # Its episodes never end early, and a calmer, closer model gives a faster gait.
 - tasks: [HalfCheetah-v*]
-  algorithms: *value_gradients
+  algorithms: *residual_models
   settings:
     model: {noise_scale: 1, fit: {learning_rate: 3e-3, weight_decay: [0.02]}}
 
 - tasks: [HalfCheetah-v*, Humanoid-v*]
-  algorithms: &plain_models [steve, mbpo, macura, pets]
+  algorithms: &plain_models [steve, macura, pets]
   settings:
     model.fit: {batch_size: 256, learning_rate: 3e-3, weight_decay: [0.02]}
 
