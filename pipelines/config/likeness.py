@@ -36,18 +36,21 @@ def dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def shown_value(key: str, value: Any) -> str:
+    """None stands for a setting that `learning_settings` left out: a switch, or a neutral value."""
+    return str((dict(NEUTRAL_SETTINGS).get(key) or "off") if value is None else value)
+
+
 def describe_changes(changes: list[dict[str, Any]]) -> str:
     """The entries of `changes` in `run.json`, in words."""
 
-    def shown(value: Any) -> Any:
-        return "off" if value is None else value
+    def described(change: dict[str, Any]) -> str:
+        if change["kind"] == "code":
+            return f"the code of {change['name']}"
+        was, now = (shown_value(change["name"], change[side]) for side in ("from", "to"))
+        return f"{change['name']} from {was} to {now}"
 
-    return "; ".join(
-        f"the code of {change['name']}"
-        if change["kind"] == "code"
-        else f"{change['name']} from {shown(change['from'])} to {shown(change['to'])}"
-        for change in changes
-    )
+    return "; ".join(map(described, changes))
 
 
 def stored_kinds(config: dict[str, Any]) -> list[str]:

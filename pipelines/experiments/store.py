@@ -16,7 +16,7 @@ import fsspec
 from mbrl import storage
 from mbrl.errors import InputError
 from pipelines.config import resolving, yaml_files
-from pipelines.config.likeness import INCIDENTAL, dotted, learning_settings
+from pipelines.config.likeness import INCIDENTAL, dotted, learning_settings, shown_value
 from pipelines.config.schema import RunConfig
 from pipelines.experiments.plan import Job
 from pipelines.runs import logs, signals, sync
@@ -90,9 +90,9 @@ class Store:
             (theirs | ours).keys() - ({"steps"} if config.steps < job.config.steps else set())
         ):
             if theirs.get(key) != ours.get(key):
+                held, asked = (shown_value(key, side.get(key)) for side in (theirs, ours))
                 raise InputError(
-                    f"{place} holds a run with {key}={theirs.get(key)}, not {ours.get(key)}; "
-                    "choose another --out"
+                    f"{place} holds a run with {key}={held}, not {asked}; choose another --out"
                 )
 
     def scores(self, job: Job) -> dict[int, float]:

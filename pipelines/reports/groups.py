@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from pipelines.config.likeness import shown_value
 from pipelines.reports.curves import ESTIMATED, TRAINING, Curve
 
 
@@ -148,7 +149,8 @@ def _label(rivals: list[Group], name: str, named: list[str]) -> None:
     for group in rivals:
         alike[json.dumps(group.settings.get(keys[0]))].append(group)
     for same in alike.values():
-        _label(same, name, [*named, f"{keys[0]}={same[0].settings.get(keys[0], 'off')}"])
+        value = shown_value(keys[0], same[0].settings.get(keys[0]))
+        _label(same, name, [*named, f"{keys[0]}={value}"])
 
 
 def _defines_task(key: str) -> bool:

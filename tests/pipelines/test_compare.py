@@ -8,6 +8,7 @@ from helpers import ROOT, mbrl, open_in_browser, python
 from matplotlib.legend import Legend
 
 import pipelines
+from pipelines.config.likeness import describe_changes
 from pipelines.reports import curve_plots, statistics, style
 from pipelines.reports.finding import find_curves
 from pipelines.reports.groups import group_curves
@@ -65,6 +66,25 @@ def test_unlike_runs_are_never_pooled():
         ("Ant-v5", "sac (warmup=7)"),
         ("Ant-v5 (small=True)", "sac"),
     }
+
+
+@pytest.mark.parametrize(
+    ("plain", "other", "named"),
+    [
+        ({"precision": "float32"}, {"precision": "bfloat16"}, "precision=float32"),
+        ({"model": {"noise_scale": 1.0}}, {"model": {"noise_scale": 0}}, "model.noise_scale=1"),
+        ({"model": {"residual": False}}, {"model": {"residual": True}}, "model.residual=off"),
+    ],
+)
+def test_a_label_gives_the_value_of_a_setting_that_is_no_switch(plain, other, named):
+    fake_run(1, 0, **plain)
+    fake_run(1, 1, **other)
+    assert f"sac ({named})" in {group["label"] for group in pipelines.compare("runs")["groups"]}
+
+
+def test_a_change_at_a_resume_gives_both_values():
+    change = {"kind": "setting", "name": "model.noise_scale", "from": None, "to": 1.5}
+    assert describe_changes([change]) == "model.noise_scale from 1 to 1.5"
 
 
 def test_only_whole_and_independent_runs_count():
