@@ -12,6 +12,7 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
+precision: float32
 wandb: 'off'
 tensorboard: false
 video_every: null
@@ -25,6 +26,7 @@ env:
   action_repeat: 1
   atari: false
   frame_stack: 1
+  image: null
   action_bounds: null
   copies: 1
   subprocesses: false
@@ -36,11 +38,13 @@ learner:
     hidden: [64, 64]
     activation: hardswish
     layer_norm: false
+    residual: false
     head_scale: 0.01
   critic:
     hidden: [64, 64]
     activation: hardswish
     layer_norm: true
+    residual: false
     head_scale: 0.01
   critics: 1
   actor_rate: 0.003
@@ -54,6 +58,7 @@ learner:
   target_rate: 0.02
   policy_averaging: 0.05
   normalise_observations: true
+  normalise_rewards: true
   bound_values: false
   exploration: gaussian
   noise_scale: 0.2
@@ -63,11 +68,15 @@ replay:
   batch_size: 128
   n_step: 1
   updates_per_step: 1.0
+  update_every: 1
   priorities: null
 unroll: null
 model: null
 rollouts: null
+offline: null
+options: null
 initial:
   model: null
   freeze: false
   data: null
+  policy: null
