@@ -12,6 +12,7 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
+precision: float32
 wandb: 'off'
 tensorboard: false
 video_every: null
@@ -25,6 +26,7 @@ env:
   action_repeat: 1
   atari: false
   frame_stack: 1
+  image: null
   action_bounds: null
   copies: 1
   subprocesses: false
@@ -49,18 +51,23 @@ learner:
     value: null
   target_every: 100
   clip_rewards: false
+  normalise_rewards: true
 replay:
   capacity: 100000
   batch_size: 64
   n_step: 3
   updates_per_step: 0.5
+  update_every: 1
   priorities:
     exponent: 0.5
     correction: [[0, 0.4], [50000, 1.0]]
 unroll: null
 model: null
 rollouts: null
+offline: null
+options: null
 initial:
   model: null
   freeze: false
   data: null
+  policy: null
