@@ -88,7 +88,7 @@ model:
   variance_weighting: 0.5
   huber: null
   sample: state
-  noise_scale: 1.5
+  noise_scale: 1.0
   range_margin: 1.0
   respect_limits: true
   termination: auto
@@ -98,8 +98,8 @@ model:
   fit:
     kind: budget
     batch_size: 128
-    learning_rate: 0.01
-    weight_decay: [0.15]
+    learning_rate: 0.003
+    weight_decay: [0.02]
     decoupled_decay: true
     steps: 150.0
     first_steps: 800

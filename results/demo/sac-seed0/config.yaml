@@ -47,15 +47,15 @@ learner:
     residual: false
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: 0.003
+  critic_rate: 0.003
   actor_clipping:
     norm: null
     value: null
   critic_clipping:
     norm: null
     value: null
-  target_rate: 0.01
+  target_rate: 0.1
   policy_averaging: 0.01
   normalise_observations: true
   normalise_rewards: true
@@ -63,7 +63,7 @@ learner:
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -0.5
+    entropy_per_action: -1.0
   exploration: gaussian
   actor_every: 1
   window_entropy: true
@@ -73,7 +73,7 @@ learner:
 replay:
   capacity: 1000000
   batch_size: 128
-  n_step: 1
+  n_step: 3
   updates_per_step: 1.0
   update_every: 1
   priorities: null
