@@ -117,6 +117,7 @@ def read_run(folder: RunFolder, unscored: bool = False) -> Curve:
             machine.get("gpu") or machine.get("processor"),
             threads and f"{threads} thread{'s' * (threads > 1)}",
             config.get("compile") == "on" and "compiled",
+            config.get("precision") == "bfloat16" and "bfloat16",
         )
         return Curve(
             folder.path,

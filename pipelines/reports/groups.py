@@ -67,8 +67,9 @@ def group_curves(curves: list[Curve], keep_repeats: bool = False) -> tuple[list[
     """The groups, and a note on each run left out for repeating a seed."""
     groups: dict[tuple[str, Any], Group] = {}
     seen, notes = set(), []
+    curves = _parted(_without_incidental_precision(curves))
     # Of two runs with one seed, which are not independent, the one that got further counts.
-    for curve in sorted(_parted(curves), key=lambda c: (c.status != "finished", -c.env_steps[-1])):
+    for curve in sorted(curves, key=lambda c: (c.status != "finished", -c.env_steps[-1])):
         key = _likeness(curve), None
         longer = groups[key].finished if key in groups else []
         if curve.status == "finished" and any(c.env_steps[0] > curve.env_steps[-1] for c in longer):
@@ -99,6 +100,22 @@ def by_task(groups: Iterable[Group]) -> dict[str, list[Group]]:
 
 def _likeness(curve: Curve) -> str:
     return json.dumps([curve.score, curve.settings | {"steps": None}], sort_keys=True)
+
+
+def _without_incidental_precision(curves: list[Curve]) -> list[Curve]:
+    """`auto` lets each machine choose, so precision parts runs only where a seed ran in both."""
+    plain = [
+        replace(curve, settings={k: v for k, v in curve.settings.items() if k != "precision"})
+        for curve in curves
+    ]
+    precisions = defaultdict(set)
+    for curve, bare in zip(curves, plain, strict=True):
+        precisions[_likeness(bare), curve.seed].add(str(curve.settings.get("precision")))
+    compared = {likeness for (likeness, _), found in precisions.items() if len(found) > 1}
+    return [
+        curve if _likeness(bare) in compared else bare
+        for curve, bare in zip(curves, plain, strict=True)
+    ]
 
 
 def _parted(curves: list[Curve]) -> list[Curve]:

@@ -78,8 +78,30 @@ def test_unlike_runs_are_never_pooled():
 )
 def test_a_label_gives_the_value_of_a_setting_that_is_no_switch(plain, other, named):
     fake_run(1, 0, **plain)
-    fake_run(1, 1, **other)
+    fake_run(1, 0, **other)
     assert f"sac ({named})" in {group["label"] for group in pipelines.compare("runs")["groups"]}
+
+
+def test_seeds_whose_machines_chose_different_precisions_are_one_group():
+    for seed, precision in enumerate(["float32", "bfloat16", "bfloat16"]):
+        fake_run(3 * seed, seed, precision=precision)
+    fake_run(50, 0, precision="bfloat16", warmup=7)
+    result = pipelines.compare("runs")
+    assert {(group["label"], group["seeds"], group["mean"]) for group in result["groups"]} == {
+        ("sac (warmup=off)", 3, 3),
+        ("sac (warmup=7)", 1, 50),
+    }
+    groups, _ = group_curves(find_curves([Path("runs")])[0])
+    assert [curve.hardware for curve in groups[1].curves] == ["", "bfloat16", "bfloat16"]
+
+
+def test_one_seed_in_both_precisions_keeps_all_their_seeds_apart():
+    for seed, precision in [(0, "float32"), (1, "float32"), (0, "bfloat16"), (2, "bfloat16")]:
+        fake_run(1, seed, precision=precision)
+    assert {(group["label"], group["seeds"]) for group in pipelines.compare("runs")["groups"]} == {
+        ("sac (precision=float32)", 2),
+        ("sac (precision=bfloat16)", 2),
+    }
 
 
 def test_a_change_at_a_resume_gives_both_values():
