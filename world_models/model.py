@@ -146,17 +146,21 @@ class WorldModel(nn.Module):
             unit_noise = self.settings.noise_scale * unit_noise
         x = self.ensemble.joined(obs, action)[row_of_slot].unflatten(0, (self.members, -1))
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.gradient_ensemble is None):
-            mean, log_variance = self.ensemble(x)
-            if self.settings.sample != "none":
-                spread = torch.exp(0.5 * log_variance) * unit_noise
-                if self.settings.sample == "state":
-                    spread = nn.functional.pad(spread[..., :-1], (0, 1))
-                mean = mean + spread
-            outcome = self.ensemble.outcome(x, mean)
+            outcome = self._drawn(self.ensemble, x, unit_noise)
         if self.gradient_ensemble is not None and x.requires_grad:
-            sloped = self.gradient_ensemble.outcome(x, self.gradient_ensemble(x)[0])
+            sloped = self._drawn(self.gradient_ensemble, x, unit_noise)
             outcome = outcome + (sloped - sloped.detach())  # one's value, the other's derivative
         return self._complete(obs, action, outcome.flatten(0, 1)[slot_of_row])
+
+    def _drawn(self, ensemble: Ensemble, x: Tensor, unit_noise: Tensor) -> Tensor:
+        """(s′, r) [E, B, S + 1] from μ(x) + σ(x)·ε, which has a derivative through both terms."""
+        mean, log_variance = ensemble(x)
+        if self.settings.sample == "none":
+            return ensemble.outcome(x, mean)
+        spread = torch.exp(0.5 * log_variance) * unit_noise
+        if self.settings.sample == "state":
+            spread = nn.functional.pad(spread[..., :-1], (0, 1))
+        return ensemble.outcome(x, mean + spread)
 
     def mean_step(self, obs: Tensor, action: Tensor, slopes_from: Ensemble | None = None) -> Step:
         """The members' mean, with the derivative of `slopes_from` if that is given."""

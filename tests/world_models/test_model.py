@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import fit_model, make_model, make_replay
+from helpers import fit_model, make_batch, make_learner, make_model, make_replay
 
 import world_models
 from mbrl.errors import InputError
+from mbrl.learners import ValueGradient
 from mbrl.randomness import normal
 
 
@@ -71,7 +72,6 @@ def test_predict_refuses_other_shapes(shapes):
 def test_values_come_from_one_model_and_derivatives_from_the_other(rng):
     paired, plain, other = make_model(gradient={}), make_model(), make_model()
     other.ensemble.load_state_dict(paired.gradient_ensemble.state_dict())
-    other.settings = other.settings.model_copy(update={"sample": "none"})
     obs, action = normal(rng, 6, 1).requires_grad_(), normal(rng, 6, 1).requires_grad_()
 
     def value_and_slope(model):
@@ -83,6 +83,20 @@ def test_values_come_from_one_model_and_derivatives_from_the_other(rng):
     torch.testing.assert_close(value, own_value)
     torch.testing.assert_close(slope, value_and_slope(other)[1])
     assert not torch.allclose(slope, own_slope)
+
+
+@pytest.mark.parametrize("sample", ["all", "state"])
+def test_with_equal_models_ddppo_has_the_gradients_of_mbsac(rng, sample):
+    noisy = {"sample": sample, "noise_scale": 1.5}
+    paired, plain = make_model(gradient={}, **noisy), make_model(**noisy)
+    paired.gradient_ensemble.load_state_dict(plain.ensemble.state_dict())
+    batch = make_batch(*rng.normal(size=(4, 12)))
+
+    def actor_gradients(model):
+        learner = make_learner(ValueGradient, model)
+        return learner.actor_optimiser.gradients(learner.losses(batch, *learner.draw(batch))[1])
+
+    torch.testing.assert_close(actor_gradients(paired), actor_gradients(plain))
 
 
 def test_imagined_states_stay_near_the_seen_range_but_infinity_shows(rng):

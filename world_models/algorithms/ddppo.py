@@ -6,8 +6,9 @@ this is MBSAC with two ensembles. f gives every value and g every derivative, in
 
     out = sg(f(x)) + g(x) − sg(g(x))
 
-sg stops gradients. Both are fitted to the likelihood L of y = (s′ − s, r) given x = (s, a). For
-each of the newest P steps p and its K nearest neighbours q, g's Jacobian J must explain the change:
+sg stops gradients. Each of f and g is a draw μ(x) + σ(x)·ε, with the same ε. Both are fitted to the
+likelihood L of y = (s′ − s, r) given x = (s, a). For each of the newest P steps p and its K nearest
+neighbours q, the Jacobian J of g's mean must explain the change:
 
     D = mean (J(x_p)·(x_q − x_p) − (y_q − y_p))²          L_g = L + w D
 
