@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,19 +18,39 @@ _REPLACE_WAITS = (0.01, 0.1, 0.5, 1.0, 2.0)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash, `path` holds its old content or the new, never a part."""
-    partial = path.with_name(path.name + ".partial")
+    """After a crash, `path` holds its old content or the new, never a part.
+
+    Only for a folder that the caller has made its own. Other files go through `mbrl.outputs`.
+    """
+    with beside(path) as partial:
+        write_durably(partial, content)
+        replace(partial, path)
+
+
+@contextmanager
+def beside(path: Path) -> Iterator[Path]:
+    """A new, empty file for content that is not whole yet. It goes unless it has been renamed."""
+    partial = path.with_name(partial_name(path.name))
+    partial.touch(exist_ok=False)
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        _replace(partial, path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _replace(source: Path, target: Path) -> None:
+def partial_name(name: str) -> str:
+    """One that no file of the user's has, and no other process."""
+    return f"{name[:50]}.{uuid.uuid4().hex[:12]}.partial"
+
+
+def write_durably(path: Path, content: bytes, mode: str = "wb") -> None:
+    with path.open(mode) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace(source: Path, target: Path) -> None:
     """Windows refuses for as long as a reader, such as an upload, has the target open."""
     for wait in _REPLACE_WAITS:
         try:
@@ -41,7 +62,7 @@ def _replace(source: Path, target: Path) -> None:
 
 def check_writable(folder: Path) -> None:
     """Refuse, before the work, a folder that could not take the result."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.exists(place))
+    nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
 
@@ -56,8 +77,12 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     return [str(folder / name) for name in files]
 
 
+def json_bytes(content: Mapping[str, Any]) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+    write_atomically(path, json_bytes(content))
 
 
 class NewerFormatError(InputError):
@@ -144,6 +169,17 @@ def decode_tree(content: bytes) -> Any:
         return node
 
     return fill(json.loads(arrays["outline"].tobytes()))
+
+
+def module_files(name: str, description: Mapping[str, Any], module: Any) -> dict[str, bytes]:
+    """`weights.safetensors`, then `NAME.json`, whose presence says that both are there."""
+    import safetensors.torch
+
+    tensors = {key: value.detach().cpu().clone() for key, value in module.state_dict().items()}
+    return {
+        "weights.safetensors": safetensors.torch.save(tensors),
+        f"{name}.json": json_bytes(description),
+    }
 
 
 def save_module(folder: Path, name: str, description: Mapping[str, Any], module: Any) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mbrl import storage
 from mbrl.errors import InputError, RunError
 from mbrl.imports import import_extra
 from mbrl.nn.normaliser import Normaliser
+from mbrl.outputs import Output
 from mbrl.policy import Policy
 from mbrl.randomness import normal
 from pipelines.datasets.files import csv_bytes, npz_bytes
@@ -40,18 +40,20 @@ def export(
     if data is not None and Path(data).suffix.lower() not in (".npz", ".csv"):
         raise InputError(f"{data}: a transitions file's name must end in .npz or .csv")
     folder = RunFolder.existing(path)
-    makers: dict[Path, Callable[[], bytes]] = {}
-    if onnx is not None:
-        makers[Path(onnx)] = lambda: _onnx_bytes(load_policy(path, best=best))
-    if data is not None:
-        encode = csv_bytes if Path(data).suffix.lower() == ".csv" else npz_bytes
-        makers[Path(data)] = lambda: encode(replay_of(folder))
-    for file, content in [(file, make()) for file, make in makers.items()]:
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            storage.write_atomically(file, content)
-        except OSError as error:
-            raise InputError(f"cannot write {file}: {error.strerror}") from error
+    if onnx is not None and data is not None and Path(onnx).resolve() == Path(data).resolve():
+        raise InputError(f"--onnx and --data both name {data}")
+    encode = csv_bytes if Path(data or "").suffix.lower() == ".csv" else npz_bytes
+    asked: dict[str, tuple[PathLike | None, Callable[[], bytes]]] = {
+        "mbrl export --onnx": (onnx, lambda: _onnx_bytes(load_policy(path, best=best))),
+        "mbrl export --data": (data, lambda: encode(replay_of(folder))),
+    }
+    checked = []
+    for purpose, (given, make) in asked.items():
+        if given is not None:
+            file = Path(given)
+            checked.append((Output(file.parent, purpose, [file.name]), file.name, make))
+    for output, name, content in [(output, name, make()) for output, name, make in checked]:
+        output.write({name: content})
 
 
 class _Deployed(nn.Module):

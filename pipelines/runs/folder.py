@@ -4,8 +4,7 @@ import logging
 import os
 import re
 import shutil
-import time
-import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +12,22 @@ import filelock
 
 from mbrl import kept_code, storage
 from mbrl.errors import InputError
+from mbrl.outputs import ASIDE as ASIDE
+from mbrl.outputs import place_aside, unique_stamp
 from pipelines.config import yaml_files
 from pipelines.runs import logs
 from pipelines.runs.logs import Record
 
 FORMAT = 1
-ASIDE = "set-aside"
 RESULTS = ("policy", "best_policy", "model")  # rewritten at every checkpoint
+# All that a run may replace, in its folder and in its backup.
+OWN = ("run.json", "config.yaml", "metrics.jsonl", "checkpoints", *RESULTS, kept_code.FOLDER)
 
 log = logging.getLogger("mbrl")
 
 
 class BusyError(InputError):
     """Another process holds the folder's lock."""
-
-
-def place_aside() -> str:
-    """A new subfolder's name, for files that a run cannot use and must not lose."""
-    return f"{ASIDE}/{_unique_stamp()}"
-
-
-def _unique_stamp() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
 
 
 class RunFolder:
@@ -50,11 +43,12 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.uploaded = self.path / ".uploaded"  # where the final upload went, once it has ended
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
+        self._written: set[Path] = set()
 
     @classmethod
     def unique(cls, name: str) -> "RunFolder":
         safe = re.sub(r"[^\w.-]+", "-", name)[:100]
-        return cls(Path("runs") / f"{safe}-{_unique_stamp()}")
+        return cls(Path("runs") / f"{safe}-{unique_stamp()}")
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
@@ -75,14 +69,14 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a place where a new run would overwrite something."""
-        own = self.config, self.metrics, self.policy, self.best_policy, self.model, self.checkpoints
+        own = [self.path / name for name in (*OWN, self.uploaded.name)]
         try:
             if self.info.exists():
                 raise InputError(
                     f"{self.path} holds another run; continue it with 'mbrl resume', "
                     "or choose another --out"
                 )
-            if taken := next((path for path in own if path.exists()), None):
+            if taken := next(filter(os.path.lexists, own), None):
                 raise InputError(f"a run in {self.path} would overwrite {taken.name}")
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
@@ -112,18 +106,21 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         storage.write_atomically(self.config, yaml_files.dump(config).encode())
 
-    def write_code(self, sources: dict[str, bytes]) -> None:
-        """Copies of the user's modules. One that is replaced by another version is set aside."""
-        aside = self.path / place_aside() / kept_code.FOLDER
-        for name, content in sources.items():
-            file = self.code / name
-            if file.exists():
-                if (earlier := file.read_bytes()) == content:
-                    continue
+    def write_code(self, sources: Mapping[str, bytes]) -> None:
+        """Copies of the user's modules."""
+        self.write_into(self.code, sources)
+
+    def write_into(self, subfolder: Path, files: Mapping[str, bytes]) -> None:
+        """What this process did not write there is set aside, unless it is the same."""
+        aside = self.path / place_aside() / subfolder.name
+        for name, content in files.items():
+            file = subfolder / name
+            if file not in self._written and file.exists() and file.read_bytes() != content:
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
-                storage.write_atomically(aside / name, earlier)
+                shutil.copy(file, aside / name)
             file.parent.mkdir(parents=True, exist_ok=True)
             storage.write_atomically(file, content)
+            self._written.add(file)
 
     def read_records(self) -> list[Record]:
         return self.read_log()[0]

@@ -7,9 +7,10 @@ from typing import Any
 
 from mbrl import kept_code, storage
 from mbrl.errors import InputError
+from mbrl.outputs import place_aside
 from pipelines.runs import checkpoints, lineage
 from pipelines.runs.checkpoints import Checkpoints
-from pipelines.runs.folder import RESULTS, RunFolder, place_aside
+from pipelines.runs.folder import RESULTS, RunFolder
 from pipelines.runs.lineage import Manifest
 from pipelines.runs.remote_files import RemoteFiles
 

@@ -11,6 +11,7 @@ from mbrl.envs.adapted import Adapted
 from mbrl.envs.making import Env, EnvSettings, Factory, make_env
 from mbrl.errors import InputError, describe
 from mbrl.imports import import_extra
+from mbrl.outputs import Output
 from world_models.posing import choose_renderer
 
 _ATARI_FRAMES_PER_SECOND = 60
@@ -24,34 +25,25 @@ def prepare() -> None:
 
 @contextmanager
 def writing(file: Path, size: tuple[int, int], rate: float) -> Iterator[Callable[[bytes], None]]:
-    """The function that adds an RGB frame of (width, height). The MP4 appears when it is whole."""
-    partial = file.with_name(f".{file.name}")
+    """The function that adds an RGB frame of (width, height) to an MP4 that is being staged."""
+    writer = import_extra("imageio_ffmpeg", "video").write_frames(
+        str(file.absolute()), size, fps=rate, macro_block_size=2, output_params=["-f", "mp4"]
+    )
+    writer.send(None)
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-    except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}") from error
-    try:
-        writer = import_extra("imageio_ffmpeg", "video").write_frames(
-            str(partial.absolute()), size, fps=rate, macro_block_size=2
-        )
-        writer.send(None)
-        try:
-            yield writer.send
-        finally:
-            writer.close()
-        partial.replace(file)
+        yield writer.send
     finally:
-        partial.unlink(missing_ok=True)
+        writer.close()
 
 
 @contextmanager
 def recording(
-    settings: EnvSettings, factory: Factory | None, file: Path
+    settings: EnvSettings, factory: Factory | None, file: Path, purpose: str = "mbrl eval"
 ) -> Iterator[tuple[Adapted, Callable[[], None]]]:
     """An environment that renders, and the function that adds its current frame to `file`."""
     if file.suffix.lower() != ".mp4":
         raise InputError(f"{file}: a video's name must end in .mp4")
+    output = Output(file.parent, purpose, [file.name])
     prepare()
     with warnings.catch_warnings(action="ignore"):  # Gymnasium's doubts about the render mode
         try:
@@ -61,7 +53,10 @@ def recording(
     try:
         height, width = _first_frame_size(env)
         rate = steps_per_second(env.env) / settings.action_repeat
-        with writing(file, (width, height), rate) as add:
+        with (
+            output.staging(file.name) as (partial,),
+            writing(partial, (width, height), rate) as add,
+        ):
             yield env, lambda: add(env.env.render().tobytes())  # type: ignore[union-attr]
     finally:
         env.close()

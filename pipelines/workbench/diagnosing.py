@@ -4,20 +4,22 @@ import json
 import logging
 import os
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import world_models
-from mbrl import storage
 from mbrl.data.memory import remembered
 from mbrl.data.transitions import Transitions
 from mbrl.envs.adapted import Adapted
 from mbrl.envs.making import EnvSettings
 from mbrl.errors import InputError
+from mbrl.outputs import Output
 from mbrl.randomness import Streams
 from pipelines.datasets.dataset import as_replay, default_names
+from pipelines.reports import earlier
 from pipelines.runs import hardware
 from pipelines.runs.data import read_data
 from pipelines.workbench import fitting, subjects
@@ -30,6 +32,7 @@ from world_models.posing import Stage, choose_renderer
 
 FORMAT = 1
 DEPTH, SHOWN_DEPTH = 20, 40
+FIGURES, PAGE = "diagnosis.json", "diagnosis.html"
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("mbrl")
@@ -61,8 +64,10 @@ def diagnose(
             f"steps must lie between 100 and {_MOST_ROWS:,}, and seed cannot be negative"
         )
     model, folder, streams = world_models.load(path, trust), Path(path), Streams(seed)
+    output = None
     if out is not None:
-        storage.check_writable(Path(out))
+        inputs, looks_ours = [data] if data else [], partial(earlier.part_of, PAGE)
+        output = Output(out, "mbrl diagnose", [PAGE, FIGURES], inputs, looks_ours)
     task, names = subjects.task_and_names(folder, model, trust)
     learner = subjects.stored_learner(folder, model) if task else None
     use = subjects.stored_use(folder)
@@ -95,7 +100,7 @@ def diagnose(
                 figures["gradient_audit"] = gradients.audit(
                     model, env, starts, learner and learner.actor
                 )
-            if out is not None:
+            if output:
                 film = _film(model, task, env, agent, max(depth, SHOWN_DEPTH), seed)
         if dataset is None or scored is None:
             scored = played
@@ -121,14 +126,11 @@ def diagnose(
         "critic": None,
         "gradient_audit": None,
     } | figures
-    if out is not None:
+    if output:
         from pipelines.workbench.diagnosis_page import render
 
-        files = {
-            "diagnosis.json": json.dumps(figures, indent=1).encode(),
-            "diagnosis.html": render(figures, film).encode(),
-        }
-        storage.write_files(Path(out), files)
+        page = render(figures, film)
+        output.write({FIGURES: json.dumps(figures, indent=1).encode(), PAGE: page.encode()})
     return figures
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import world_models
-from mbrl import storage
 from mbrl.errors import InputError
 from mbrl.imports import import_extra
+from mbrl.outputs import Output
 from pipelines.runs import hardware
 from pipelines.runs.video import writing
 from pipelines.workbench import subjects
@@ -45,7 +45,7 @@ def imagine(
         )
     if kind == ".mp4":
         import_extra("imageio_ffmpeg", "video")
-    storage.check_writable(file.parent)
+    output = Output(file.parent, "mbrl imagine", [file.name])
     model = world_models.load(path, trust)
     task, _ = subjects.task_and_names(folder, model, trust)
     if not task:
@@ -58,9 +58,10 @@ def imagine(
         moments = play_beside(model, env, stage, agent, steps, depth, seed)
         film = Film(stage, moments, min(depth, steps))
         if kind == ".gif":
-            storage.write_files(file.parent, {file.name: film.gif()})
+            output.write({file.name: film.gif()})
         else:
-            with writing(file, next(film.frames()).size, film.rate) as add:
+            size = next(film.frames()).size
+            with output.staging(file.name) as (partial,), writing(partial, size, film.rate) as add:
                 for frame in film.frames():
                     add(frame.tobytes())
     return {"video": str(file), "steps": moments[-1].step, "frames": len(film)}
