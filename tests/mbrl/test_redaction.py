@@ -38,10 +38,13 @@ def test_a_password_in_a_url_may_hold_any_sign(password):
     assert redacted(f"postgres://lab:{password}@db/x") == f"postgres://lab:{MARK}@db/x"
 
 
-@pytest.mark.parametrize(
-    "key",
-    ["password", "PASSWD", "db_pass", "pass", "pwd", "token", "hf_token", "accessToken", "secret", "client_secret", "api_key", "apiKey", "X-Api-Key", "aws_secret_access_key", "private_key", "Authorization", "credentials", "auth"],
+KEYS = (
+    "password PASSWD db_pass pass pwd token hf_token accessToken secret client_secret api_key "
+    "apiKey X-Api-Key aws_secret_access_key private_key Authorization credentials auth"
 )
+
+
+@pytest.mark.parametrize("key", KEYS.split())
 def test_the_value_of_a_secret_key_goes_at_any_depth(key):
     def settings(*values):
         wrappers = [{"kwargs": {key: values[0], "gain": 2}}]
