@@ -1,6 +1,14 @@
-"""A run's random streams. All are NumPy generators, so a run draws the same on any device."""
+"""A run's random streams, and its own states of the global generators.
 
+The toolkit draws from the streams, which are NumPy's, so it draws the same on any device. The
+global generators are for the user's code.
+"""
+
+import random
+import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,3 +55,69 @@ class Streams:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, saved in state.items():
             self[name].bit_generator.state = saved
+
+
+class GlobalGenerators:
+    """States of the global generators of PyTorch, NumPy and `random`, derived from one seed."""
+
+    def __init__(self, seed: int, purpose: str, *context: int) -> None:
+        self._seed = seed, purpose, *context
+        self._state: dict[str, Any] = {}
+        self._in_use = False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Inside, draws go on where they last stopped. The caller gets its own states back."""
+        if self._in_use:
+            yield
+            return
+        callers, self._in_use = global_state(), True
+        try:
+            seed_globals(*self._seed)
+            set_global_state(self._state)
+            yield
+        finally:
+            self._state, self._in_use = global_state(), False
+            set_global_state(callers)
+
+    def state_dict(self) -> dict[str, Any]:
+        with self.in_use():
+            return global_state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        with self.in_use():
+            set_global_state(state)
+
+
+def seed_globals(seed: int, purpose: str, *context: int) -> None:
+    """For a process that is all ours. Elsewhere, use `GlobalGenerators`."""
+    for_python, for_numpy, for_torch = derive_seeds(seed, purpose, 3, *context)
+    random.seed(for_python)
+    np.random.seed(for_numpy)
+    for generator in _torch_generators().values():
+        generator.manual_seed(for_torch)
+
+
+def global_state() -> dict[str, Any]:
+    version, words, spare = random.getstate()
+    return {
+        "random": [version, np.array(words, np.uint32), spare],
+        "numpy": np.random.get_state(legacy=False),
+    } | {device: each.get_state().numpy() for device, each in _torch_generators().items()}
+
+
+def set_global_state(state: dict[str, Any]) -> None:
+    if state:
+        version, words, spare = state["random"]
+        random.setstate((version, tuple(words.tolist()), spare))
+        np.random.set_state(state["numpy"])
+    for device, generator in _torch_generators().items():
+        if device in state:
+            generator.set_state(sys.modules["torch"].tensor(state[device], device="cpu"))
+
+
+def _torch_generators() -> dict[str, Any]:
+    """None in an environment's worker that has no use for PyTorch, and a GPU's once it is used."""
+    torch = sys.modules.get("torch")
+    found = [torch.default_generator, *torch.cuda.default_generators] if torch else []
+    return {str(generator.device): generator for generator in found}
