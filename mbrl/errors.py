@@ -5,16 +5,23 @@ import os
 import traceback
 from collections.abc import Iterable
 
+from mbrl.redaction import masked
+
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _OURS = tuple(os.path.join(_ROOT, name, "") for name in ("mbrl", "world_models", "pipelines"))
 _STANDARD = os.path.join(os.path.dirname(traceback.__file__), "")
 
 
-class InputError(ValueError):
+class _MaskedError(Exception):
+    def __str__(self) -> str:
+        return masked(super().__str__())
+
+
+class InputError(_MaskedError, ValueError):
     """The request cannot be carried out as given. The message names the cause."""
 
 
-class RunError(RuntimeError):
+class RunError(_MaskedError, RuntimeError):
     """Work had started and could not go on. The message names the part that failed."""
 
 
@@ -28,7 +35,7 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """One line for somebody else's exception, with the place in the user's code that it left."""
-    lines = str(error).strip().splitlines()
+    lines = masked(str(error)).strip().splitlines()
     text = f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
     place = None if isinstance(error, InputError | RunError) else place_in_users_code(error)
     return f"{text} ({place})" if place else text

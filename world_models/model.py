@@ -21,6 +21,7 @@ from mbrl.errors import InputError, describe
 from mbrl.imports import import_object, is_import_path, require_trust
 from mbrl.ops.gaussians import mean_pairwise_distance
 from mbrl.randomness import normal
+from mbrl.redaction import redacted
 from mbrl.settings import find_kind
 from world_models.ensemble import ENSEMBLES, Ensemble
 from world_models.settings import ModelSettings
@@ -279,15 +280,20 @@ class WorldModel(nn.Module):
         return in_env_units
 
     def save(self, folder: Path) -> None:
+        storage.write_files(folder, self.files())
+
+    def files(self) -> dict[str, bytes]:
+        """Its stored form, which is made for sharing and so holds no secret."""
+        task = self.task and self.task.model_dump(mode="json", exclude_defaults=True)
         description = {
             "format": FORMAT,
             "spaces": self.adapter.to_json(),
-            "settings": self.settings.model_dump(mode="json"),
-            "task": self.task and self.task.model_dump(mode="json", exclude_defaults=True),
+            "settings": redacted(self.settings.model_dump(mode="json")),
+            "task": redacted(task),
             "rule": self.rule,
             "starts": self.starts.tolist(),
         } | ({} if self.saw_rewards else {"saw_rewards": False})
-        storage.save_module(folder, "model", description, self)
+        return storage.module_files("model", description, self)
 
 
 def read_description(path: Path) -> tuple[Path, dict[str, Any]]:

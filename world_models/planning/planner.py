@@ -19,6 +19,7 @@ from mbrl.errors import InputError
 from mbrl.imports import require_trust
 from mbrl.learners.base import Context, Explorer, Learner
 from mbrl.policy import FORMAT, Policy
+from mbrl.redaction import redacted
 from world_models.model import WorldModel, load
 from world_models.planning.searches import SEARCHES, Memory, Search
 from world_models.simulator import Simulator
@@ -108,20 +109,24 @@ class PlanningPolicy(Policy):
         return PlanningPolicy(copy.deepcopy(self.network), self.search)
 
     def save(self, folder: Path) -> None:
+        storage.write_files(folder, self.files())
+
+    def files(self) -> dict[str, bytes]:
         description = {
             "format": FORMAT,
             "kind": "planner",
             "search": self.search.model_dump(mode="json"),
         }
-        folder.mkdir(parents=True, exist_ok=True)
+        files = {}
         if isinstance(self.network, Simulator):
-            description["simulator"] = self.network.task.model_dump(mode="json")
+            description["simulator"] = redacted(self.network.task.model_dump(mode="json"))
         else:
-            self.network.save(folder)
-        storage.write_json(folder / "policy.json", description)
+            files = self.network.files()
+        return files | {"policy.json": storage.json_bytes(description)}
 
 
-def load_any_policy(folder: Path, trust: bool) -> Policy:
+def load_any_policy(folder: Path, trust: bool, runs_task: Any = None) -> Policy:
+    """`runs_task` is the `env` of its run's config, which has the secrets that it lacks."""
     stored = storage.read_json(folder / "policy.json", FORMAT)
     if stored.get("kind") != "planner":
         return Policy.load(folder)
@@ -129,7 +134,8 @@ def load_any_policy(folder: Path, trust: bool) -> Policy:
         search = SEARCHES[stored["search"]["kind"]].model_validate(stored["search"])
         if "simulator" not in stored:
             return PlanningPolicy(load(folder, trust), search)
-        task = EnvSettings.model_validate(stored["simulator"])
+        section = stored["simulator"]
+        task = EnvSettings.model_validate(runs_task if redacted(runs_task) == section else section)
         require_trust(task.foreign_code(), trust)
         return PlanningPolicy(Simulator(task), search)
 
