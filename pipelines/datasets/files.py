@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mbrl.data.endings import with_blanks
 from mbrl.errors import InputError
 from pipelines.datasets import archives
 from pipelines.datasets.columns import VECTORS, Columns
@@ -53,7 +54,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def npz_bytes(dataset: Dataset) -> bytes:
-    buffer, arrays = io.BytesIO(), dict(zip(ARRAYS, dataset.steps, strict=True))
+    buffer, arrays = io.BytesIO(), dict(zip(ARRAYS, with_blanks(dataset.steps), strict=True))
     if not dataset.has_reward:
         del arrays["rewards"]
     np.savez(buffer, allow_pickle=False, **arrays)
@@ -61,7 +62,7 @@ def npz_bytes(dataset: Dataset) -> bytes:
 
 
 def csv_bytes(dataset: Dataset) -> bytes:
-    header, parts = [], dataset.steps._asdict()
+    header, parts = [], with_blanks(dataset.steps)._asdict()
     if not dataset.has_reward:
         del parts["reward"]
     for part, values in parts.items():

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.data.endings import unobserved, with_blanks
 from mbrl.data.memory import observed
 from mbrl.data.replay import Replay
 from mbrl.data.transitions import Transitions
@@ -17,6 +18,8 @@ Figures = dict[str, Any]
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
 _CHUNK = 4096
 _QUICK_DEPTH = 5
+_YARDSTICK_ROWS = 4000
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def ratio(top: Any, bottom: Any) -> Any:
@@ -53,17 +56,44 @@ def _one_step(model: WorldModel, steps: Transitions) -> list[np.ndarray]:
     return [torch.cat(field).cpu().numpy() for field in zip(*parts, strict=True)]
 
 
-def one_step_figures(model: WorldModel, steps: Transitions) -> Figures:
-    """`steps` hold states, as a replay buffer does for every function here."""
+def _mean(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Over the first axis, of the entries that count. NaN where none does."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(values.sum(0, np.float64, where=counted) / counted.sum(0))
+
+
+def _deviations(values: np.ndarray) -> np.ndarray:
+    """Of each column of [N, D], without its blanks. 0 where only rounding moves it."""
+    known = ~np.isnan(values)
+    scale = np.sqrt(_mean(np.square(values - _mean(values, known)), known))
+    return np.where(scale > 1e-7 * (1 + np.abs(values).max(0, where=known, initial=0)), scale, 0)
+
+
+def target_deviations(steps: Transitions) -> np.ndarray:
+    """[S + 1]: of s′ − s and of r, from steps that hold observations."""
+    changes = with_blanks(steps).next_obs - steps.obs
+    return _deviations(np.column_stack([changes, steps.reward]))
+
+
+def one_step_figures(
+    model: WorldModel, steps: Transitions, scale: np.ndarray | None = None
+) -> Figures:
+    """`steps` hold states, as a replay buffer does for every function here.
+
+    Where they are part of more data, `scale` is its `target_deviations`: a quiet stretch has
+    next to no variance of its own to explain.
+    """
     error, deviation, disagreement, imagined_end, judged_end = _one_step(model, steps)
     steps = observed(steps, model.adapter.obs_size)
-    targets = np.column_stack([steps.next_obs - steps.obs, steps.reward]).astype(np.float64)
-    squared, scale = np.square(error, dtype=np.float64), targets.std(0)
-    moving = scale > 1e-7 * (1 + np.abs(targets).max(0))
-    explained = ratio(np.where(moving, scale**2 - squared.mean(0), np.nan), scale**2)
+    scale, seen = target_deviations(steps) if scale is None else scale, ~unobserved(steps)
+    counted = seen[:, None] | (np.arange(len(scale)) == len(scale) - 1)  # a reward always does
+    squared = _mean(np.square(error, dtype=np.float64), counted)
+    explained = ratio(scale**2 - squared, scale**2)
     known = [share for share in explained[:-1] if share is not None]
 
-    states = np.flatnonzero(moving[:-1])
+    states = np.flatnonzero(scale[:-1])
+    error, deviation, disagreement = error[seen], deviation[seen], disagreement[seen]
+    judged = seen | bool(getattr(model.termination, "blind", False))
     distance = np.abs(error[:, states]) / deviation[:, states]
     doubt, wrong = (
         np.sqrt(np.square(v[:, states] / scale[states]).sum(1) / max(len(states), 1))
@@ -73,7 +103,7 @@ def one_step_figures(model: WorldModel, steps: Transitions) -> Figures:
     tenths = np.array_split(np.argsort(doubt), 10) if varied else []
     ranks = np.argsort(np.argsort([doubt, wrong]))  # not SciPy's, whose import takes seconds
     return {
-        "rmse": ratio(np.sqrt(squared.mean(0)), 1),  # each state entry, then the reward
+        "rmse": ratio(np.sqrt(squared), 1),  # each state entry, then the reward
         "explained": explained,  # the share of the variance of s′ − s, and of r
         "mean_explained": ratio(sum(known), len(known)),
         "calibration": {
@@ -90,7 +120,7 @@ def one_step_figures(model: WorldModel, steps: Transitions) -> Figures:
             ],
         },
         "termination": {
-            "on_real_states": classification(judged_end, steps.terminated),
+            "on_real_states": classification(judged_end[judged], steps.terminated[judged]),
             "on_predicted_states": classification(imagined_end, steps.terminated),
         },
     }
@@ -109,30 +139,41 @@ def classification(said: np.ndarray, real: np.ndarray) -> Figures:
 
 @torch.no_grad()
 def depth_figures(
-    model: WorldModel, replay: Replay, starts: np.ndarray, depth: int
+    model: WorldModel,
+    replay: Replay,
+    starts: np.ndarray,
+    depth: int,
+    among: np.ndarray | None = None,
 ) -> list[Figures]:
-    """Mean rollouts under the real actions, from each start until its episode's record ends."""
-    rows, used = replay.windows(starts, depth)
-    states, figures = replay.unpack(rows), []
-    real = observed(states, model.adapter.obs_size)
-    obs, scale = as_tensor(model, states.obs[0]), real.next_obs[used].std(0, dtype=np.float64)
-    moving = scale > 1e-7 * (1 + np.abs(real.next_obs[used]).max(0))
+    """Mean rollouts under the real actions, from each start until its episode's record ends.
+
+    Errors are measured against how the data varies from the starts `among`, or else from these.
+    """
+
+    def windows(numbers: np.ndarray) -> tuple[Transitions, np.ndarray]:
+        rows, used = replay.windows(numbers, depth)
+        return with_blanks(observed(replay.unpack(rows), model.adapter.obs_size)), used
+
+    def squared_error(guess: np.ndarray, truth: np.ndarray, live: np.ndarray) -> np.ndarray:
+        return _mean(np.square(guess - truth, dtype=np.float64), live[:, None] & ~np.isnan(truth))
+
+    real, used = windows(starts)
+    usual, usable = (real, used) if among is None else windows(among)
+    obs, figures = as_tensor(model, replay[starts].obs), []
+    scale = _deviations(usual.next_obs[usable])
+    moving = scale > 0
     for t, live in enumerate(used[used.any(1)]):
         obs, reward, _ = model.mean_step(obs, as_tensor(model, real.action[t]))
-        wrong, still = (
-            np.square(guess - real.next_obs[t], dtype=np.float64)[live].mean(0)
-            for guess in (obs.cpu().numpy()[:, : len(scale)], real.obs[0])
-        )
-        excess, size = (
-            (reward.cpu().numpy() - real.reward[t])[live],
-            np.abs(real.reward[t][live]).mean(),
-        )
+        wrong = squared_error(obs.cpu().numpy()[:, : len(scale)], real.next_obs[t], live)
+        still = squared_error(usual.obs[0], usual.next_obs[t], usable[t])
+        excess = (reward.cpu().numpy() - real.reward[t])[live]
+        size = _mean(np.abs(usual.reward[t]), usable[t])
         figures.append(
             {
                 "depth": t + 1,
                 "rows": int(live.sum()),
-                "error": ratio(np.sqrt(wrong), scale * moving),  # in deviations of each state entry
-                "no_change_error": ratio(np.sqrt(still), scale * moving),
+                "error": ratio(np.sqrt(wrong), scale),  # in deviations of each state entry
+                "no_change_error": ratio(np.sqrt(still), scale),
                 "error_vs_no_change": ratio(
                     *(np.sqrt((v[moving] / scale[moving] ** 2).sum()) for v in (wrong, still))
                 ),
@@ -164,8 +205,9 @@ def trajectory_figures(
         obs = step.next_obs
         imagined.append(torch.column_stack([obs[:, :size], step.reward]).cpu().numpy())
     low, middle, high = ratio(np.quantile(imagined, [0.05, 0.5, 0.95], axis=1), 1)
+    real = with_blanks(observed(real, size))
     return {
-        "real": np.column_stack([real.next_obs[:, :size], real.reward]).tolist(),
+        "real": ratio(np.column_stack([real.next_obs, real.reward]), 1),
         "low": low,
         "median": middle,
         "high": high,
@@ -173,9 +215,14 @@ def trajectory_figures(
 
 
 def quick_figures(model: WorldModel, replay: Replay, numbers: np.ndarray) -> dict[str, float]:
-    """For a run's log, from rows that the model has not been fitted to."""
-    single = one_step_figures(model, replay[numbers])
-    depths = depth_figures(model, replay, numbers, _QUICK_DEPTH)
+    """For a run's log: errors on rows that the model has not seen, against how all rows vary."""
+    among = np.arange(min(len(replay), _YARDSTICK_ROWS))
+    if len(among) < len(replay):  # not at even distances, which may be those of the episodes
+        among = (among * _GOLDEN_RATIO % 1 * len(replay)).astype(int)
+    among += replay.first
+    scale = target_deviations(observed(replay[among], model.adapter.obs_size))
+    single = one_step_figures(model, replay[numbers], scale)
+    depths = depth_figures(model, replay, numbers, _QUICK_DEPTH, among)
     endings = single["termination"]["on_predicted_states"]
     figures = {
         "explained": single["mean_explained"],
