@@ -126,6 +126,13 @@ class Output:
             storage.write_durably(self.folder / RECEIPTS, "\n".join(["", *new]).encode(), "ab")
 
 
+def refuse_input_folder(folder: PathLike, inputs: Iterable[PathLike]) -> None:
+    """For a run or a model, whose files would change what a folder of data is read as."""
+    for given in filter(os.path.isdir, inputs):
+        if Path(folder).resolve() == Path(given).resolve():
+            raise InputError(f"{folder} is an input; write somewhere else, such as to a subfolder")
+
+
 def save(folder: PathLike, purpose: str, files: Mapping[str, bytes]) -> None:
     """For content that took no work to make."""
     Output(folder, purpose, files).write(files)

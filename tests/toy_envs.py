@@ -224,12 +224,6 @@ def one_number(obs, action, next_obs):
     return 0.0
 
 
-def copy_folder(folder, target):
-    import shutil
-
-    shutil.copytree(folder, target, dirs_exist_ok=True)
-
-
 class Gated(Point):
     """Waits at its 50th step until the file `gate` exists. Each process that does leaves a mark."""
 

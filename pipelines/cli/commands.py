@@ -2,11 +2,13 @@
 
 import io
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from mbrl.redaction import masked
 from pipelines.cli import display, fitting, reporting, training
 from pipelines.cli.outcome import with_traceback
 
@@ -21,11 +23,11 @@ app = typer.Typer(
 
 @app.callback()
 def before_any_command(
-    traceback: Annotated[
+    calls: Annotated[
         bool, Option("--traceback", help="Show the calls that led to an error.")
     ] = False,
 ) -> None:
-    with_traceback.set(traceback)
+    with_traceback.set(calls)
 
 
 app.command("train")(training.train)
@@ -52,4 +54,7 @@ def main() -> None:
     # Where a pipe's encoding lacks a sign, as Windows' does, the sign is lost and not the command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="mbrl")
+    try:
+        app(prog_name="mbrl")
+    except Exception:  # a fault of ours or of a library, whose text may end up in a bug report
+        sys.exit(masked(traceback.format_exc()))

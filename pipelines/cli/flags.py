@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mbrl.errors import InputError
+from mbrl.redaction import redacted
 from pipelines.config import yaml_files
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
@@ -26,7 +27,8 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not key or not equals:
-            raise InputError(f"--set takes KEY=VALUE (given: {assignment[:80]})")
+            shown = redacted(assignment)
+            raise InputError(f"--set takes KEY=VALUE (given: {shown[:80]})")
         settings.pop(key, None)  # so that it applies after those given in between
         settings[key] = yaml_files.parse(value, f"--set {key}")
     return settings

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from importlib import metadata
 
 from mbrl.errors import InputError, explain
+from mbrl.redaction import masked
 
 BAD_INPUT, FAILED = 2, 1
 
@@ -42,7 +43,7 @@ def reporting(quiet_stdout: bool = False) -> Iterator[None]:
         if (message := explain(error)) is None:
             raise
         if with_traceback.get():
-            traceback.print_exception(error)
+            print(masked("".join(traceback.format_exception(error))), end="", file=sys.stderr)
         print(f"error: {message}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | PermissionError) else FAILED)
     except KeyboardInterrupt:

@@ -25,7 +25,7 @@ Compile = Annotated[str | None, text("auto|on|off", "Compile the updates: auto."
 Wandb = Annotated[str | None, text("online|offline", "Log to Weights & Biases.")]
 Tensorboard = Annotated[bool, Option("--tensorboard", help="Log to TensorBoard.")]
 Sync = Annotated[str | None, text("URL", "Mirror logs and checkpoints there.")]
-SyncWith = Annotated[str | None, text("COMMAND", "Mirror with this, not fsspec.")]
+SyncWith = Annotated[str | None, Option(hidden=True)]  # refused, with the reason
 DryRun = Annotated[bool, Option("--dry-run", help="Print the config; write nothing.")]
 
 

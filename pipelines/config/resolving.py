@@ -1,11 +1,13 @@
 """From defaults, a preset, a file and overrides, in that order, to one checked config."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from mbrl import redaction
 from mbrl.errors import InputError, unknown
 from mbrl.learners.actor_critic import ActorCritic
 from mbrl.policy import stored_actor
@@ -23,6 +25,12 @@ FORMAT = 1
 S = TypeVar("S", bound=Settings)
 Tree = dict[str, Any]
 Key = tuple[str, ...]
+log = logging.getLogger("mbrl")
+
+_NO_SYNC_WITH = (
+    "sync_with is gone, since it could roll a backup back; "
+    "sync takes a folder or any fsspec URL, such as sftp://HOST/PATH"
+)
 
 
 def resolve(
@@ -43,7 +51,12 @@ def resolve_layers(
     for layer in own:
         if {("algorithm",), ("env", "id")} & set(_keys(layer)):
             raise InputError("algorithm and env.id are named apart from the settings")
-    own = [_nested(read_config(file)), *own] if file else own
+    if file:
+        written = read_config(file)
+        is_stored = {"format", "algorithm"} <= written.keys()
+        own = [_nested(without_sync_with(written, say=True) if is_stored else written), *own]
+    if any(layer.get("sync_with") for layer in own):
+        raise InputError(_NO_SYNC_WITH)
     own = [with_todays_names(layer) for layer in own]
     preset = next((layer["preset"] for layer in reversed(own) if "preset" in layer), "fast")
     if preset not in PRESETS:
@@ -60,7 +73,7 @@ def resolve_layers(
     ours, users = _defaults(kind)
     for layer in *ours, *preset_layers("offline-" * offline + preset, kind.preset, env_id), *users:
         _merge(tree, _nested(layer))
-    if file and {"format", "algorithm"} <= own[0].keys():
+    if file and is_stored:
         _forget_later_settings(tree)
     learners = [layer["learner"] for layer in own if isinstance(layer.get("learner"), dict)]
     if "model" in tree and any(":" in str(learner.get("kind")) for learner in learners):
@@ -102,16 +115,25 @@ def read_config(path: Path) -> Tree:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold settings as 'key: value' lines")
     check_format({"format": FORMAT} | content, FORMAT, path)
+    redaction.remember(content)
     return content
 
 
+def without_sync_with(stored: Tree, say: bool = False) -> Tree:
+    """Its `sync` goes with it, since that was written for the user's own tool."""
+    if stored.get("sync_with") and say:
+        log.warning("Backups have stopped: %s.", _NO_SYNC_WITH)
+    kept = {key: value for key, value in stored.items() if key != "sync_with"}
+    return kept | {"sync": None} if stored.get("sync_with") else kept
+
+
 def validate(tree: Tree, droppable: Collection[Key] = ()) -> RunConfig:
-    return validate_as(RunConfig, with_todays_names(tree), droppable)
+    return validate_as(RunConfig, with_todays_names(without_sync_with(tree)), droppable)
 
 
-def amended(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+def amended(stored: Tree, changes: Mapping[str, Any]) -> RunConfig:
     """A stored config, with `changes` by dotted key."""
-    tree = _listed(stored)
+    tree = _listed(without_sync_with(stored, say=not changes.get("sync")))
     _merge(tree, _nested(changes))
     return validate(tree)
 
@@ -126,6 +148,9 @@ def layered(kind: type[S], defaults: Mapping[str, Any], overrides: Mapping[str, 
 
 def validate_as(kind: type[S], tree: Tree, droppable: Collection[Key] = ()) -> S:
     """A `droppable` key came from a preset, and goes if the user chose a kind that lacks it."""
+    redaction.remember(tree)
+    for key in redaction.missing(tree):
+        raise InputError(f"{key} holds {redaction.MARK} in place of its secret; give it again")
     while True:
         try:
             return kind.model_validate(tree)
@@ -142,7 +167,7 @@ def validate_as(kind: type[S], tree: Tree, droppable: Collection[Key] = ()) -> S
     if error["type"] == "model_type":
         text = "should be a section of 'key: value' settings"
     if where and not isinstance(error["input"], dict):
-        text += f" (given: {str(error['input'])[:80]})"
+        text += f" (given: {redaction.masked(str(error['input']))[:80]})"
     raise InputError(f"{'.'.join(where)}: {text}" if where else text)
 
 

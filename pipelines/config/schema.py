@@ -131,10 +131,8 @@ class RunConfig(Settings):
     """Real steps between videos of one episode, which also go to Weights & Biases."""
     sync: str | None = None
     """Mirror the run to this fsspec URL or path."""
-    sync_with: str | None = None
-    """In place of fsspec: a command with `{folder}` and `{target}`, or `module:function`."""
     sync_timeout: Positive = 300.0
-    """Seconds that the final upload, and each call of a `sync_with` command, may take."""
+    """Seconds that the final upload may take."""
     env: EnvSettings
     """The task."""
     learner: Annotated[SerializeAsAny[LearnerSettings], chosen_by_kind(AGENTS, Learner)]
@@ -265,6 +263,4 @@ class RunConfig(Settings):
             raise ValueError("unroll.ray needs a lag, and neither single_instance nor subprocesses")
         if self.video_every and self.env.single_instance:
             raise ValueError("video_every needs a second instance; use 'mbrl eval --video'")
-        if self.sync_with and not self.sync:
-            raise ValueError("sync_with needs sync, the place to copy to")
         return self

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from mbrl.errors import InputError, unknown
+from mbrl.redaction import redacted
 from mbrl.settings import Count, NonNegative, Positive, Settings
 from pipelines.config import presets, resolving
 from pipelines.config.algorithms import find_algorithm
@@ -200,11 +201,13 @@ def expand(experiment: Experiment) -> list[list[Job]]:
         raise InputError(
             f"the grid makes {count:,} runs, and an experiment may have at most {MAX_RUNS:,}"
         )
-    variants = [
-        jobs_for(experiment, *pair, dict(zip(grid, values, strict=True)))
-        for pair, grid in grids.items()
-        for values in itertools.product(*grid.values())
-    ]
+    variants = []
+    for pair, grid in grids.items():
+        twins: dict[str, list[Values]] = {}  # points that differ only in a secret
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            (alike := twins.setdefault(str(redacted(point)), [])).append(point)
+            variants.append(jobs_for(experiment, *pair, point, alike.index(point)))
     names = set()
     for first, *_ in variants:
         if first.name in names:
@@ -213,7 +216,10 @@ def expand(experiment: Experiment) -> list[list[Job]]:
     return variants
 
 
-def jobs_for(experiment: Experiment, entrant: str, task: str, point: Values) -> list[Job]:
+def jobs_for(
+    experiment: Experiment, entrant: str, task: str, point: Values, twin: int = 0
+) -> list[Job]:
+    """Names hold no secret, so a `twin` of an earlier point is told from it by a number."""
     method = experiment.entrants[entrant]
     if varied := point.keys() & method.settings.keys():
         raise InputError(f"{entrant} sets {min(varied)}, so it cannot also be varied")
@@ -228,9 +234,11 @@ def jobs_for(experiment: Experiment, entrant: str, task: str, point: Values) -> 
         config = resolving.resolve_layers(method.algorithm, task, layers)
     except InputError as error:
         raise InputError(f"{entrant} on {task}: {error}") from error
+    point = redacted(point)
     parts = [f"{key.rpartition('.')[2]}={json.dumps(value)}" for key, value in point.items()]
     digest = hashlib.sha256(json.dumps(point, sort_keys=True).encode()).hexdigest()[:6]
     tag = f"-{_safe('-'.join(parts))[:60]}-{digest}" if point else ""
+    tag += f"-{twin + 1}" if twin else ""
     jobs = []
     for seed in experiment.seeds:
         name = f"{_safe(task.rpartition(':')[2])}/{_safe(entrant)}{tag}-seed{seed}"

@@ -38,6 +38,9 @@ def run_experiment(
         raise InputError("workers must be at least 1")
     experiment = plan.read_experiment(Path(file))
     store = Store(Path("runs", Path(file).stem) if out is None else out)
+    if experiment.search:
+        with store.output(search.WINNER, [Path(file)]):
+            pass  # it has refused by now what the winner may not replace
     address = ray or ("local" if experiment.search else None)
     if experiment.resources.gpus and not address:
         raise InputError("resources.gpus needs --ray")

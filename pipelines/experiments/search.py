@@ -6,6 +6,7 @@ from typing import Any
 
 from mbrl.errors import InputError, RunError
 from mbrl.imports import import_extra
+from mbrl.redaction import redacted
 from pipelines.config import yaml_files
 from pipelines.experiments.plan import MAX_RUNS, Experiment, Job, Range, jobs_for
 from pipelines.experiments.pool import Watch
@@ -23,6 +24,10 @@ def corner_jobs(experiment: Experiment) -> list[list[Job]]:
         raise InputError(f"an experiment may have at most {MAX_RUNS:,} runs")
     if fixed := space.keys() & {"steps", "eval_every", "eval_episodes"}:
         raise InputError(f"a search cannot vary {min(fixed)}, by which its trials are compared")
+    for key, span in space.items():
+        shown = [redacted({key: value}) for value in span.corners]
+        if len(set(map(str, shown))) < len(set(map(str, span.corners))):
+            raise InputError(f"a search cannot vary the secret in {key}")
     first = {key: span.corners[0] for key, span in space.items()}
     points = [first | {key: value} for key, span in space.items() for value in span.corners]
     return [
@@ -131,11 +136,12 @@ def search(
         )
     score, point = max(whole, key=lambda trial: trial[0])
     config = jobs[names_of(point)[0]].config.model_dump(
-        mode="json", exclude={"seed", "sync", "sync_with", "threads"}
+        mode="json", exclude={"seed", "sync", "threads"}
     )
-    store.write(WINNER, yaml_files.dump(config).encode())
+    with store.output(WINNER) as output:
+        output.write({WINNER: yaml_files.dump(redacted(config)).encode()})
     return {
-        "settings": values_of(point),
+        "settings": redacted(values_of(point)),
         "return": score,
         "config": f"{store.root}/{WINNER}",
     }, errors

@@ -3,9 +3,10 @@
 import json
 import logging
 import os
+import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,9 @@ from typing import Any
 
 import fsspec
 
-from mbrl import storage
+from mbrl import outputs, storage
 from mbrl.errors import InputError
+from mbrl.redaction import masked, redacted
 from pipelines.config import resolving, yaml_files
 from pipelines.config.likeness import INCIDENTAL, dotted, learning_settings, shown_value
 from pipelines.config.schema import RunConfig
@@ -22,6 +24,7 @@ from pipelines.experiments.plan import Job
 from pipelines.runs import logs, signals, sync
 from pipelines.runs.folder import BusyError, RunFolder
 from pipelines.runs.remote import Remote
+from pipelines.runs.remote_files import connect
 from pipelines.runs.run import Run
 from pipelines.runs.starting import build, resume_with
 
@@ -50,13 +53,13 @@ class Store:
             text.rstrip("/") if self.is_remote else os.path.abspath(os.path.expanduser(text))
         )
         Remote(self.root) if self.is_remote else storage.check_writable(Path(self.root))
+        self._backups_answer = True
         self._warned_of: set[str] = set()
 
     def _opened(self, name: str) -> tuple[Any, str]:
         if not self.is_remote:  # a path is not parsed, so that it may hold any sign
             return fsspec.filesystem("file"), f"{self.root}/{name}"
-        system, path = fsspec.url_to_fs(f"{self.root}/{name}", use_listings_cache=False)
-        return system, path
+        return connect(f"{self.root}/{name}")
 
     def read(self, name: str) -> bytes | None:
         with storage.reading(f"{self.root}/{name}"), suppress(FileNotFoundError):
@@ -65,22 +68,49 @@ class Store:
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        if self.is_remote:
-            system, path = self._opened(name)
-            system.pipe_file(path, content)
-        else:
-            storage.write_files(Path(self.root), {name: content})
+        """For a name that is new."""
+        system, path = self._opened(name)
+        if not system.async_impl:
+            system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        system.pipe_file(path, content)
+
+    @contextmanager
+    def output(self, name: str, inputs: Iterable[Path] = ()) -> Iterator[outputs.Output]:
+        """For a config beside the runs. At a URL, the rule for writing is applied to a copy."""
+        if not self.is_remote:
+            yield outputs.Output(self.root, "mbrl run", [name], inputs, _looks_like_ours)
+            return
+        with tempfile.TemporaryDirectory(prefix="mbrl-") as scratch:
+            before = {file: self.read(file) for file in (name, outputs.RECEIPTS)}
+            for file, content in before.items():
+                if content is not None:
+                    Path(scratch, file).write_bytes(content)
+            try:
+                yield outputs.Output(scratch, "mbrl run", [name], (), _looks_like_ours)
+            except InputError as error:
+                raise InputError(str(error).replace(scratch, self.root)) from None
+            after = (path for path in Path(scratch).rglob("*") if path.is_file())
+            for path in sorted(after, key=lambda path: path == Path(scratch, name)):
+                if path.read_bytes() != before.get(file := path.relative_to(scratch).as_posix()):
+                    self.write(file, path.read_bytes())
 
     def check(self, job: Job) -> None:
-        """Refuse a job whose place holds a run with other settings, or a longer one."""
+        """Refuse a job whose place holds the user's files, other settings, or a longer run."""
         place, stored = f"{self.root}/{job.name}", self.read(f"{job.name}/config.yaml")
-        if not (self.is_remote or RunFolder(place).is_started()):
+        if self.is_remote:
+            with storage.reading(place):
+                Remote(place).refuse_another_run(None)
+        elif not RunFolder(place).is_started():
             RunFolder(place).check_free()
+            if self._backups_answer:
+                self._backups_answer = sync.check_free(sync.with_absolute_target(job.config))
         if not stored:
             return
         with storage.reading(place):
             config = resolving.validate(yaml_files.parse(stored, place))
-        theirs, ours = (learning_settings(c.model_dump(mode="json")) for c in (config, job.config))
+        theirs, ours = (
+            learning_settings(redacted(c.model_dump(mode="json"))) for c in (config, job.config)
+        )
         if job.config.precision == "auto":  # the stored run has settled it
             theirs.pop("precision", None)
             del ours["precision"]
@@ -127,7 +157,7 @@ class Store:
             job.config.steps,
             reached,
             scores[max(scores)] if scores else None,
-            info.get("error"),
+            info.get("error") and masked(str(info["error"])),
         )
 
     def is_done(self, job: Job) -> bool:
@@ -175,4 +205,13 @@ def _changeable(config: RunConfig) -> dict[str, Any]:
     """The settings that apply to a run under way. What it chose for itself stays as it is."""
     settings = dotted(config.model_dump(mode="json"))
     chosen = {key for key in ("device", "threads", "compile") if settings[key] in ("auto", None)}
-    return {key: settings[key] for key in ("steps", *INCIDENTAL) if key not in chosen}
+    free = {key: settings[key] for key in settings.keys() & {"steps", *INCIDENTAL} - chosen}
+    # A secret is not compared, so the experiment's may be newer than the run's.
+    env = config.env.model_dump(mode="json", include={"kwargs", "wrappers"})
+    return free | ({"env": env} if redacted(env) != env else {})
+
+
+def _looks_like_ours(file: Path) -> bool:
+    """A whole config, which has no seed only where a search wrote it."""
+    text = file.read_bytes()
+    return text.startswith(b"format: 1\nalgorithm: ") and not re.search(rb"\nseed:|#", text)

@@ -17,6 +17,7 @@ from pipelines.experiments.plan import Job, Resources
 from pipelines.experiments.pool import Watch
 from pipelines.experiments.store import Store
 from pipelines.runs import hardware, signals
+from pipelines.runs.remote_files import connect
 
 _RESTARTS = 5  # of one trial whose process or node has died
 _POLL_SECONDS = 2.0
@@ -176,8 +177,7 @@ def _tune_storage(store: Store) -> dict[str, Any]:
     """Tune's own records go beside the runs, through the same file system and credentials."""
     if not store.is_remote:
         return {"storage_path": f"{store.root}/.tune"}
-    import fsspec
     from pyarrow.fs import FSSpecHandler, PyFileSystem
 
-    system, path = fsspec.url_to_fs(f"{store.root}/.tune", use_listings_cache=False)
+    system, path = connect(f"{store.root}/.tune")
     return {"storage_path": path, "storage_filesystem": PyFileSystem(FSSpecHandler(system))}

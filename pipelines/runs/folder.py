@@ -1,16 +1,19 @@
 """The files of one run, and the lock that gives them a single writer."""
 
+import copy
+import json
 import logging
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from mbrl import kept_code, storage
+from mbrl import kept_code, redaction, storage
 from mbrl.errors import InputError
 from mbrl.outputs import ASIDE as ASIDE
 from mbrl.outputs import place_aside, unique_stamp
@@ -44,6 +47,7 @@ class RunFolder:
         self.uploaded = self.path / ".uploaded"  # where the final upload went, once it has ended
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
         self._written: set[Path] = set()
+        self._aside = place_aside()
 
     @classmethod
     def unique(cls, name: str) -> "RunFolder":
@@ -81,6 +85,15 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
 
+    def overlaps(self, other: "RunFolder") -> bool:
+        """Whether the two are one, or one lies among the files that the other writes."""
+        one, two = self.path.resolve(), other.path.resolve()
+        return one == two or any(
+            inner.is_relative_to(outer / name)
+            for inner, outer in ((one, two), (two, one))
+            for name in (*OWN, "videos", "tensorboard")
+        )
+
     def lock(self) -> None:
         """Where the file system has `flock`, the lock goes when its holder dies."""
         try:
@@ -97,30 +110,56 @@ class RunFolder:
     def unlock(self) -> None:
         self._lock.release()
 
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Locked for other work than a run, which leaves neither the lock nor an empty folder."""
+        places = Path(self._lock.lock_file), self.path, *self.path.parents
+        new = [place for place in places if not os.path.lexists(place)]
+        self.lock()
+        try:
+            yield
+        finally:
+            self.unlock()
+            with suppress(OSError):
+                for place in new:
+                    place.rmdir() if place.is_dir() else place.unlink(missing_ok=True)
+
     def read_info(self) -> dict[str, Any]:
         return storage.read_json(self.info, FORMAT)
 
     def write_info(self, info: dict[str, Any]) -> None:
-        storage.write_json(self.info, {"format": FORMAT} | info)
+        """Without secrets, which only `config.yaml` holds."""
+        content = copy.deepcopy({"format": FORMAT} | info)
+        if "config" in content:
+            content["config"] = redaction.redacted(content["config"])
+        for notice in content.get("notices", []):
+            notice["text"] = redaction.masked(notice["text"])
+        self._replace(self.info, storage.json_bytes(content), _is_info)
 
     def write_config(self, config: dict[str, Any]) -> None:
-        storage.write_atomically(self.config, yaml_files.dump(config).encode())
+        self._replace(self.config, yaml_files.dump(config).encode(), _is_bare_config)
 
     def write_code(self, sources: Mapping[str, bytes]) -> None:
         """Copies of the user's modules."""
         self.write_into(self.code, sources)
 
     def write_into(self, subfolder: Path, files: Mapping[str, bytes]) -> None:
-        """What this process did not write there is set aside, unless it is the same."""
-        aside = self.path / place_aside() / subfolder.name
         for name, content in files.items():
-            file = subfolder / name
-            if file not in self._written and file.exists() and file.read_bytes() != content:
-                (aside / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, aside / name)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            storage.write_atomically(file, content)
-            self._written.add(file)
+            self._replace(subfolder / name, content)
+
+    def _replace(
+        self, file: Path, content: bytes, is_ours: Callable[[bytes], bool] = lambda earlier: False
+    ) -> None:
+        """What this process did not write may be the user's by now, so a copy is set aside."""
+        if file not in self._written and file.exists():
+            earlier = file.read_bytes()
+            if earlier != content and not is_ours(earlier):
+                kept = self.path / self._aside / file.relative_to(self.path)
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                storage.write_atomically(kept, earlier)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        storage.write_atomically(file, content)
+        self._written.add(file)
 
     def read_records(self) -> list[Record]:
         return self.read_log()[0]
@@ -159,3 +198,16 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error}") from error
         return place
+
+
+def _is_info(content: bytes) -> bool:
+    with suppress(ValueError, TypeError):
+        return "format" in json.loads(content)
+    return False
+
+
+def _is_bare_config(content: bytes) -> bool:
+    """Whether it holds settings alone, with no comment that writing them again would lose."""
+    with suppress(InputError):
+        return yaml_files.dump(yaml_files.parse(content, "")).encode() == content
+    return False

@@ -13,6 +13,7 @@ from typing import Any
 
 from mbrl.envs.making import Env, EnvSettings, Factory, layers
 from mbrl.errors import is_users_file
+from mbrl.redaction import redacted
 from pipelines.config.likeness import dotted, learning_settings, stored_kinds
 from pipelines.config.schema import RunConfig
 
@@ -88,7 +89,7 @@ def differences(before: dict[str, Any], now: dict[str, Any], step: int) -> list[
     """Between two versions of `run.json`. One without the config has nothing to compare."""
     if not isinstance(before.get("config"), dict):
         return []
-    old, new = _settings(before["config"]), _settings(now["config"])
+    old, new = (_settings(redacted(side["config"])) for side in (before, now))
     pairs = {("setting", key): (old.get(key), new.get(key)) for key in sorted(old | new)}
     for kind, key in ("code", "code"), ("version", "versions"):
         theirs = before.get(key, {})

@@ -2,12 +2,9 @@
 
 import json
 import logging
-import threading
-from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
-from mbrl import storage
+from mbrl import redaction, storage
 from mbrl.errors import InputError, describe
 from pipelines.config import resolving
 from pipelines.runs import checkpoints, lineage, logs
@@ -15,7 +12,7 @@ from pipelines.runs.checkpoints import Checkpoints, DamageError
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.lineage import Manifest
 from pipelines.runs.logs import Record
-from pipelines.runs.remote import ConflictError, Remote
+from pipelines.runs.remote import Remote, answers
 
 log = logging.getLogger("mbrl")
 
@@ -32,6 +29,11 @@ def stored_run(folder: RunFolder) -> tuple[dict[str, Any] | None, dict[str, Any]
         return None, resolving.read_config(folder.config)
     stored = folder.read_info()
     if not config.strip(b"\0 \n") and isinstance(stored.get("config"), dict):
+        for key in redaction.missing(stored["config"]):
+            raise InputError(
+                f"{folder.config} is lost, and only it held the secret in {key}; put it back, "
+                "or write it anew from the copy in run.json"
+            )
         return stored, stored["config"]
     return stored, resolving.read_config(folder.config)
 
@@ -117,24 +119,12 @@ def _saved_at(info: dict[str, Any], whole: Manifest | None) -> int:
 def _refuse_if_overtaken(
     folder: RunFolder, info: dict[str, Any], ours: Manifest | None, backup: Remote, patience: float
 ) -> None:
-    """A backup that does not answer holds nothing up: every upload makes the same check."""
-    verdict: Future[None] = Future()
-
     def check() -> None:
-        try:
-            backup.refuse_another_run(info.get("id"))
-            if theirs := backup.beyond(ours)[0]:
-                raise backup.conflict(folder, ours, theirs)
-        except ConflictError as error:
-            verdict.set_exception(error)
-        except Exception:
-            verdict.set_result(None)
-        else:
-            verdict.set_result(None)
+        backup.refuse_another_run(info.get("id"))
+        if theirs := backup.beyond(ours)[0]:
+            raise backup.conflict(folder, ours, theirs)
 
-    threading.Thread(target=check, name="backup-check", daemon=True).start()
-    with suppress(TimeoutError):
-        verdict.result(patience)
+    answers(check, patience)
 
 
 def _repair(

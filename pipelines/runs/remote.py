@@ -1,16 +1,20 @@
 """A run's backup. It only ever moves forward: work that the local folder lacks is left alone."""
 
+import hashlib
 import json
 import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from mbrl import kept_code, storage
-from mbrl.errors import InputError
+from mbrl.errors import InputError, RunError
 from mbrl.outputs import place_aside
 from pipelines.runs import checkpoints, lineage
 from pipelines.runs.checkpoints import Checkpoints
-from pipelines.runs.folder import RESULTS, RunFolder
+from pipelines.runs.folder import OWN, RESULTS, RunFolder
 from pipelines.runs.lineage import Manifest
 from pipelines.runs.remote_files import RemoteFiles
 
@@ -19,14 +23,35 @@ _EXTRAS = ("tensorboard/*", "videos/*.mp4")
 _CODE = f"{kept_code.FOLDER}/**/*.py"
 
 
-class ConflictError(InputError):
-    """The backup holds work that an upload would replace."""
+class ConflictError(InputError, RunError):
+    """The backup holds work that an upload would replace. That may show before or during a run."""
+
+
+def answers(check: Callable[[], None], patience: float) -> bool:
+    """Raises its conflict. A backup that does not answer holds nothing up: uploads check again."""
+    outcome: Future[None] = Future()
+
+    def ask() -> None:
+        try:
+            outcome.set_result(check())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=ask, name="backup-check", daemon=True).start()
+    try:
+        outcome.result(patience)
+    except ConflictError:
+        raise
+    except Exception:
+        return False
+    return True
 
 
 class Remote(RemoteFiles):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._sent: dict[str, tuple[int, int]] = {}
+        self._checksums: dict[str, str] = {}  # of what was sent, which `run.json` there lists
         self._verified: dict[str, int] = {}  # the sizes of data files known to be right there
 
     def read_checkpoint(self, name: str) -> bytes:
@@ -44,9 +69,33 @@ class Remote(RemoteFiles):
             return {}
         return info if isinstance(info, dict) else {}
 
-    def refuse_another_run(self, run_id: str | None) -> None:
-        if run_id and self.read_info().get("id", run_id) != run_id:
+    def check_free(self) -> None:
+        """Refuse a place where a new run's uploads would replace something."""
+        if self._fs.isfile(self._path("").rstrip("/")):
+            raise ConflictError(f"{self.url} is a file; sync to a folder")
+        if self.owner():
             raise ConflictError(f"{self.url} holds another run; sync this one to another place")
+        # A checkpoint's data files are named after their content, so only manifests can clash.
+        present = self.sizes("").keys() & {*OWN, "videos"} - {"checkpoints"}
+        taken = [file for name in sorted(present) for file in self.files_at(name)]
+        for name in taken + [f"checkpoints/{name}" for name in self.manifests()]:
+            raise ConflictError(
+                f"{self.url} holds {name}, which a backup could overwrite; sync to another place"
+            )
+
+    def refuse_another_run(self, run_id: str | None) -> None:
+        """Where `run.json` is lost, a checkpoint shows a backup, and `beyond` tells whose."""
+        if owner := self.owner():
+            is_ours = run_id in (None, owner)
+        else:
+            is_ours = bool(checkpoints.readable(self.manifests(), self.read_checkpoint))
+        if not is_ours:
+            self.check_free()
+
+    def owner(self) -> str | None:
+        """The id of the run that has claimed this place."""
+        info = self.read_info()
+        return info.get("id") if "format" in info else None
 
     def beyond(self, ours: Manifest | None) -> tuple[Manifest | None, list[str]]:
         """Its newest whole checkpoint with work that `ours` lacks, and the damaged ones after."""
@@ -89,22 +138,25 @@ class Remote(RemoteFiles):
         damaged, theirs = self._refuse_overtaking(folder, ours), self.read_info()
         if damaged or theirs.get("saved_at", 0) > ours["env_steps"]:
             self._set_aside(damaged, ours)
-        if not theirs:  # claims the place, but no work yet
-            self._write("run.json", _json(info | {"status": "running", "saved_at": 0}))
+        recorded = theirs.get("sent")
+        if "id" not in theirs:  # claims the place, but no work yet
+            self._copy_aside(["run.json"])
+            self._write("run.json", storage.json_bytes(info | {"status": "running", "saved_at": 0}))
         for path in (folder.config, folder.metrics):
-            self._send_if_changed(folder, path)
+            self._send_if_changed(folder, path, recorded)
         # From memory: during a slow upload, the run may have replaced the file.
-        if self.read_if_present(f"checkpoints/{newest}") != _json(ours):
-            self._write(f"checkpoints/{newest}", _json(ours))
+        if self.read_if_present(f"checkpoints/{newest}") != storage.json_bytes(ours):
+            self._write(f"checkpoints/{newest}", storage.json_bytes(ours))
             names = list(self.sizes("checkpoints"))
             for name in checkpoints.obsolete(names, ours, keep, self.read_checkpoint):
                 self._delete(f"checkpoints/{name}")
         for pattern in (*(f"{name}/*" for name in RESULTS), *_EXTRAS, _CODE):
             for path in sorted(folder.path.glob(pattern), reverse=True):
                 if path.suffix != ".partial":
-                    self._send_if_changed(folder, path)
+                    self._send_if_changed(folder, path, recorded)
+        info |= {"sent": (recorded or {}) | self._checksums}
         if theirs != info:
-            self._write("run.json", _json(info))
+            self._write("run.json", storage.json_bytes(info))
 
     def _refuse_overtaking(self, folder: RunFolder, ours: Manifest) -> list[str]:
         """Gives the manifests that would stand in the way if they were whole."""
@@ -126,12 +178,21 @@ class Remote(RemoteFiles):
                 present[name] = len(content)
             self._verified[name] = present[name]
 
-    def _send_if_changed(self, folder: RunFolder, path: Path) -> None:
+    def _send_if_changed(
+        self, folder: RunFolder, path: Path, recorded: dict[str, str] | None
+    ) -> None:
+        """A file that is not as an earlier process `recorded` it may be the user's, and is kept."""
         name, stat = path.relative_to(folder.path).as_posix(), path.stat()
         version = stat.st_mtime_ns, stat.st_size
-        if self._sent.get(name) != version:
-            self._write(name, path.read_bytes())
-            self._sent[name] = version
+        if self._sent.get(name) == version:
+            return
+        content = path.read_bytes()
+        there = None if name in self._sent or not recorded else self.read_if_present(name)
+        if there != content:
+            if there and recorded and _checksum(there) != recorded.get(name):
+                self._write(f"{place_aside()}/{name}", there)
+            self._write(name, content)
+        self._sent[name], self._checksums[name] = version, _checksum(content)
 
     def _set_aside(self, damaged: list[str], ours: Manifest) -> None:
         """Keep what is left of later work, with the log and the results that came of it."""
@@ -156,9 +217,11 @@ class Remote(RemoteFiles):
 
     def vacate(self) -> None:
         """Make way for a new run where `holds_work` is false."""
-        if self.read_if_present("run.json") is not None:
-            self._copy_aside(["config.yaml", "metrics.jsonl", "run.json"])
-            self._delete("run.json")
+        if self.owner():
+            names = [*self.files_at(kept_code.FOLDER), "config.yaml", "metrics.jsonl", "run.json"]
+            self._copy_aside(names)
+            for name in names:
+                self._delete(name)
 
     def pull(self, folder: RunFolder) -> None:
         """Download what a resume needs: checkpoints down to the newest whole one, and the log."""
@@ -182,9 +245,10 @@ class Remote(RemoteFiles):
             names = [n for n in info.get("kept_code", []) if re.fullmatch(r"(\w+/)*\w+\.py", n)]
             kept = {name: self.read_if_present(f"{kept_code.FOLDER}/{name}") for name in names}
             folder.write_code({name: text for name, text in kept.items() if text is not None})
+            info.pop("sent", None)
             if info:  # without `saved_at`, it may have been sent ahead of its checkpoint
                 storage.write_json(folder.info, info | {"saved_at": info.get("saved_at", 0)})
 
 
-def _json(content: dict[str, Any]) -> bytes:
-    return (json.dumps(content, indent=2) + "\n").encode()
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

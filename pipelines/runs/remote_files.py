@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from mbrl.errors import InputError
+from mbrl.storage import partial_name
 
 _SECRET_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@|https?://[^/\s]*@|://\S*\?")
 
@@ -18,6 +19,15 @@ def refuse_credentials(text: str) -> None:
         )
 
 
+def connect(url: str) -> tuple[Any, str]:
+    """The file system, which remembers no listings, and the path in it."""
+    import fsspec
+
+    system, path = fsspec.url_to_fs(url, skip_instance_cache=True)
+    system.dircache.use_listings_cache = False  # SFTP would pass the keyword on to its client
+    return system, path
+
+
 class RemoteFiles:
     def __init__(self, url: str) -> None:
         import fsspec
@@ -26,6 +36,7 @@ class RemoteFiles:
         self.url = url
         self._opened: tuple[Any, str] | None = None
         protocol = fsspec.core.split_protocol(url)[0]
+        self.local_path = connect(url)[1] if protocol in (None, "file", "local") else None
         try:
             fsspec.get_filesystem_class(protocol)
         except (ImportError, ValueError) as error:
@@ -35,10 +46,8 @@ class RemoteFiles:
     @property
     def _fs(self) -> Any:
         """Connected on first use, which for uploads is on the background thread."""
-        import fsspec
-
         if self._opened is None:
-            self._opened = fsspec.url_to_fs(self.url, use_listings_cache=False)
+            self._opened = connect(self.url)
         return self._opened[0]
 
     def _path(self, name: str) -> str:
@@ -59,9 +68,16 @@ class RemoteFiles:
         if self._fs.async_impl:  # an object store: an object appears whole or not at all
             self._fs.pipe_file(path, content)
         else:
-            self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-            self._fs.pipe_file(path + ".partial", content)
-            self._fs.mv(path + ".partial", path)
+            folder, _, file = path.rpartition("/")
+            partial = f"{folder}/{partial_name(file)}"
+            self._fs.makedirs(folder, exist_ok=True)
+            try:
+                self._fs.pipe_file(partial, content)
+                self._fs.mv(partial, path)
+            except OSError:
+                with suppress(OSError):
+                    self._fs.rm_file(partial)
+                raise
 
     def _delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -72,4 +88,8 @@ class RemoteFiles:
             listing = self._fs.ls(self._path(folder), detail=True)
         except FileNotFoundError:
             return {}
-        return {entry["name"].rpartition("/")[2]: entry["size"] for entry in listing}
+        return {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in listing}
+
+    def files_at(self, name: str) -> list[str]:
+        """That file, or those anywhere in that folder."""
+        return [path.removeprefix(self._path("")) for path in self._fs.find(self._path(name))]

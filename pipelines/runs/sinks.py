@@ -2,13 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from mbrl.errors import describe
 from mbrl.imports import import_extra
+from mbrl.redaction import redacted
 from pipelines.config.schema import RunConfig
 from pipelines.runs.logs import Record
 
@@ -28,19 +31,20 @@ class WandbSink:
         # W&B cannot take back what it was sent, so steps that a resume repeats are not sent again.
         self._logged_until = logged_until
         self._video = wandb.Video
-        self._run = wandb.init(
-            mode="online" if config.wandb == "online" else "offline",
-            project=os.environ.get("WANDB_PROJECT", "mbrl-kit"),
-            group=f"{config.algorithm}/{config.env.id}",
-            name=folder.name,
-            id=run_id,
-            resume="allow",
-            reinit="create_new",
-            dir=folder,
-            config=config.model_dump(mode="json"),
-            allow_val_change=True,
-            settings=wandb.Settings(console="off", silent=True, finish_timeout=120),
-        )
+        with _without_arguments():
+            self._run = wandb.init(
+                mode="online" if config.wandb == "online" else "offline",
+                project=os.environ.get("WANDB_PROJECT", "mbrl-kit"),
+                group=f"{config.algorithm}/{config.env.id}",
+                name=folder.name,
+                id=run_id,
+                resume="allow",
+                reinit="create_new",
+                dir=folder,
+                config=redacted(config.model_dump(mode="json")),
+                allow_val_change=True,
+                settings=wandb.Settings(console="off", silent=True, finish_timeout=120),
+            )
         self._run.define_metric("*", step_metric="env_steps")
 
     def write(self, record: Record, video: Path | None) -> None:
@@ -50,6 +54,16 @@ class WandbSink:
 
     def close(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
+
+
+@contextmanager
+def _without_arguments() -> Iterator[None]:
+    """W&B uploads the command line, in which a secret may stand in any form."""
+    given, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        sys.argv = given
 
 
 class TensorBoardSink:

@@ -9,10 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mbrl import kept_code
+from mbrl import kept_code, outputs
 from mbrl.envs.making import Factory
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, unknown
+from mbrl.redaction import redacted
 from mbrl.storage import reading
 from pipelines.config import presets, resolving, yaml_files
 from pipelines.config.schema import NO_TASK, RunConfig
@@ -51,7 +52,7 @@ def build(
     asked = _resolve(algorithm, env, config, settings, flags)
     name = f"{algorithm}-{asked.env.id.rpartition(':')[2]}-seed{asked.seed}"
     folder = RunFolder.unique(name) if out is None else RunFolder(out)
-    folder.check_free()
+    _check_places(asked, folder)
     run = Run(hardware.settle(asked), folder, _factory(env), resumed=False)
     try:
         take_initial(run._loop)
@@ -64,6 +65,16 @@ def build(
         raise
     run._start({"exact": True}, began, resuming=False)
     return run
+
+
+def _check_places(config: RunConfig, folder: RunFolder) -> None:
+    folder.check_free()
+    initial, backup = config.initial, sync.backup_of(config)
+    named = initial.model, initial.data, initial.policy
+    inputs = [*filter(None, named), *(config.offline.data if config.offline else ())]
+    for place in filter(None, (folder.path, backup and backup.local_path)):
+        outputs.refuse_input_folder(place, inputs)
+    sync.check_free(config)
 
 
 def offline(
@@ -105,10 +116,10 @@ def dry_run(
     settings: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> str:
-    """The config that `build` would store, as YAML, after the same checks. Writes nothing."""
+    """The config that `build` would store, as YAML without its secrets. Writes nothing."""
     asked = _resolve(algorithm, env, config, settings, flags)
     resolved = rehearse(asked, _factory(env), survey=True)
-    return yaml_files.dump(resolved.model_dump(mode="json"))
+    return yaml_files.dump(redacted(resolved.model_dump(mode="json")))
 
 
 def preset(
@@ -175,7 +186,7 @@ def resume_with(
     fresh = not folder.path.exists()
     try:
         remote.pull(folder)
-        return _resume(folder, env, changes | {"sync": remote.url, "sync_with": None}, began)
+        return _resume(folder, env, changes | {"sync": remote.url}, began)
     except InputError:
         if fresh:
             shutil.rmtree(folder.path, ignore_errors=True)
@@ -239,13 +250,12 @@ def _name_of(factory: Factory) -> str:
 
 
 def _announce(config: RunConfig, factory: Factory | None) -> None:
-    options = config.env.model_dump(mode="json", exclude={"id"}, exclude_defaults=True)
+    options = redacted(config.env.model_dump(mode="json", exclude={"id"}, exclude_defaults=True))
     if config.offline:
         scored = "estimated in the model" if config.env.id == NO_TASK else f"on {config.env.id}"
         log.info("%s from recorded steps, with returns %s.", config.algorithm, scored)
     else:
         log.info("%s on %s, options: %s", config.algorithm, config.env.id, options or "none")
     paths = [p for p in provenance.named_code(config) if not (factory and p == config.env.id)]
-    paths += [config.sync_with] if config.sync_with else []
     if paths:
         log.warning("Running code from %s.", ", ".join(paths))

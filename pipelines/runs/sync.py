@@ -2,75 +2,46 @@
 
 import logging
 import os
-import shlex
-import shutil
-import subprocess
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from mbrl.errors import InputError, RunError, describe
-from mbrl.imports import import_object
 from pipelines.config.schema import RunConfig
 from pipelines.runs.folder import RunFolder
-from pipelines.runs.remote import ConflictError, Remote
-from pipelines.runs.remote_files import refuse_credentials
+from pipelines.runs.remote import ConflictError, Remote, answers
 
 log = logging.getLogger("mbrl")
 
 Push = Callable[[], object]
 
 _FINAL_RETRY_WAITS = (0.5, 2.0)
+_PATIENCE = 10.0  # seconds for a new run's backup to answer
 
 
 def with_absolute_target(config: RunConfig) -> RunConfig:
     """A path must mean the same from whichever folder the run is resumed."""
-    if config.sync and "://" not in config.sync and not config.sync_with:
+    if config.sync and "://" not in config.sync:
         return config.model_copy(update={"sync": os.path.abspath(os.path.expanduser(config.sync))})
     return config
 
 
 def backup_of(config: RunConfig) -> Remote | None:
-    """The copy that can be read back. What the user's own tool makes cannot."""
-    return Remote(config.sync) if config.sync and not config.sync_with else None
+    return Remote(config.sync) if config.sync else None
 
 
 def make_push(config: RunConfig, folder: RunFolder) -> Push | None:
     """What one upload does. Checks the settings without contacting the remote."""
-    target, tool = config.sync, config.sync_with
-    if target is None:
+    if not (remote := backup_of(config)):
         return None
-    if tool is None:
-        if "://" not in target and Path(target).resolve() == folder.path.resolve():
-            raise InputError("sync: the target is the run folder itself")
-        remote = Remote(target)
-        return lambda: remote.push(folder, config.keep_checkpoints)
-    refuse_credentials(f"{target} {tool}")
-    if "{folder}" not in tool:
-        if ":" not in tool or " " in tool:
-            raise InputError("sync_with: give module:function, or a command that uses {folder}")
-        function = import_object(tool)
-        return lambda: function(folder.path, target)
-    try:
-        # Split first and fill in afterwards, with no shell: names stay one argument each.
-        words = shlex.split(tool)
-    except ValueError as error:
-        raise InputError(f"sync_with: {error}") from error
-    if not shutil.which(words[0]):
-        raise InputError(f"sync_with: the command '{words[0]}' was not found")
-    command = [
-        str(folder.path).join(part.replace("{target}", target) for part in word.split("{folder}"))
-        for word in words
-    ]
-    return lambda: _run_command(command, config.sync_timeout)
+    if remote.local_path and folder.overlaps(RunFolder(remote.local_path)):
+        raise InputError("sync: the target is the run folder itself, or one is part of the other")
+    return lambda: remote.push(folder, config.keep_checkpoints)
 
 
-def _run_command(command: list[str], timeout: float) -> None:
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
-    )
-    if done.returncode:
-        raise OSError(f"{command[0]} exited with status {done.returncode}: {done.stderr.strip()}")
+def check_free(config: RunConfig) -> bool:
+    """Refuse a new run whose backup would replace something. Gives whether the place answered."""
+    remote = backup_of(config)
+    return not remote or answers(remote.check_free, min(config.sync_timeout, _PATIENCE))
 
 
 class Mirror:

@@ -17,7 +17,7 @@ from mbrl.envs.adapted import Adapted
 from mbrl.envs.making import EnvSettings
 from mbrl.errors import InputError
 from mbrl.outputs import Output
-from mbrl.randomness import Streams
+from mbrl.randomness import GlobalGenerators, Streams
 from pipelines.datasets.dataset import as_replay, default_names
 from pipelines.reports import earlier
 from pipelines.runs import hardware
@@ -81,6 +81,7 @@ def diagnose(
 
     with ExitStack() as stack:
         stack.enter_context(hardware.computing(threads=1))
+        stack.enter_context(GlobalGenerators(seed, "diagnosis").in_use())
         if task:
             choose_renderer()
             env = stack.enter_context(subjects.real_task(folder, task, model))

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from pydantic import Field, SerializeAsAny, model_validator
 
-from mbrl import storage
+from mbrl import outputs, storage
 from mbrl.compiler import Compiler
 from mbrl.data.memory import remembered
 from mbrl.envs.adapted import Adapted
 from mbrl.envs.making import EnvSettings, make_env
-from mbrl.errors import InputError, RunError
-from mbrl.randomness import Streams
+from mbrl.errors import InputError
+from mbrl.randomness import GlobalGenerators, Streams
+from mbrl.redaction import redacted
 from mbrl.settings import Settings, chosen_by_kind
 from pipelines.config import presets, resolving
 from pipelines.datasets.columns import Columns
@@ -28,6 +29,7 @@ from pipelines.datasets.files import npz_bytes
 from pipelines.runs import hardware
 from pipelines.runs.claims import as_model_sees
 from pipelines.runs.data import read_data
+from pipelines.runs.folder import RunFolder
 from world_models.algorithms.ddppo import all_fitters
 from world_models.diagnostics.accuracy import one_step_figures
 from world_models.ensemble import ENSEMBLES, Ensemble
@@ -86,7 +88,8 @@ def fit(
     `{"obs": "q*,dq*", "action": "tau*"}`. `settings` has dotted keys, such as `model.hidden`.
     `progress` is called with the gradient steps made and, where it is known, their total.
     """
-    _check_free(Path(out))
+    sources = [data] if isinstance(data, str | os.PathLike) else data
+    _output(Path(out), sources)
     overrides = dict(settings or {}) | ({} if seed is None else {"seed": seed})
     named = columns.model_dump(exclude_none=True) if isinstance(columns, Columns) else columns
     overrides |= {f"columns.{part}": names for part, names in (named or {}).items()}
@@ -94,9 +97,20 @@ def fit(
         overrides = _with_own_bounds(overrides)
     # Settings are checked before a long read, and again once the rows have decided a default.
     config = resolving.layered(FitConfig, _defaults(0, env), overrides)
-    sources = [data] if isinstance(data, str | os.PathLike) else data
     dataset = read_data(*sources, columns=config.columns)
     config = resolving.layered(FitConfig, _defaults(len(dataset), env), overrides)
+    with RunFolder(out).borrowed(), GlobalGenerators(config.seed, "fit").in_use():
+        _output(Path(out), sources)  # again: another fit may have been quicker
+        model, held_out, report = _fitted(config, dataset, progress)
+        files = {HELD_OUT: npz_bytes(held_out), REPORT: storage.json_bytes(report)}
+        _output(Path(out), sources).write(files | model.files())
+    return report
+
+
+def _fitted(
+    config: FitConfig, dataset: Dataset, progress: Callable[[int, int | None], object] | None
+) -> tuple[WorldModel, Dataset, dict[str, Any]]:
+    """The model, the steps that were held out, and the report."""
     adapter, rule, limits = dataset.spaces(config.action_bounds), None, None
     if config.env:
         with closing(Adapted(make_env(config.env), config.env)) as task:
@@ -143,7 +157,7 @@ def fit(
     report = {
         "format": FORMAT,
         "data": dataset.source,
-        "config": config.model_dump(mode="json"),
+        "config": redacted(config.model_dump(mode="json")),
         "rows": {"training": len(training), "held_out": len(held_out)},
         "held_out": how,
         "names": list(dataset.names),
@@ -151,14 +165,7 @@ def fit(
         "has_reward": dataset.has_reward,
         "rows_follow": dataset.rows_follow,
     } | {key: scores[key] for key in ("rmse", "explained", "mean_explained", "termination")}
-    try:
-        Path(out).mkdir(parents=True, exist_ok=True)
-        storage.write_atomically(Path(out, HELD_OUT), npz_bytes(held_out))
-        storage.write_json(Path(out, REPORT), report)
-        model.save(Path(out))
-    except OSError as error:
-        raise RunError(f"cannot write to {out}: {error.strerror}") from error
-    return report
+    return model, held_out, report
 
 
 def choose_held_out(
@@ -220,8 +227,10 @@ def _planned_steps(trainer: ModelTrainer, rows: int) -> int | None:
     return None if None in steps else sum(filter(None, steps))
 
 
-def _check_free(out: Path) -> None:
-    for name in ("model.json", "weights.safetensors", "run.json", REPORT, HELD_OUT):
-        if os.path.exists(out / name):
+def _output(out: Path, sources: Sequence[PathLike]) -> outputs.Output:
+    """`model.json` comes last. So a finished fit is kept, and an unfinished one is replaced."""
+    for name in ("model.json", "run.json"):
+        if os.path.lexists(out / name):
             raise InputError(f"{out} already holds {name}; choose another --out")
-    storage.check_writable(out)
+    outputs.refuse_input_folder(out, sources)
+    return outputs.Output(out, "mbrl fit", [HELD_OUT, REPORT, "weights.safetensors"], sources)

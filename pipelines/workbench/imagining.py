@@ -11,6 +11,7 @@ import world_models
 from mbrl.errors import InputError
 from mbrl.imports import import_extra
 from mbrl.outputs import Output
+from mbrl.randomness import GlobalGenerators
 from pipelines.runs import hardware
 from pipelines.runs.video import writing
 from pipelines.workbench import subjects
@@ -52,6 +53,7 @@ def imagine(
         raise InputError(f"{path} has no task that can be made, so it has no real episode to show")
     with ExitStack() as stack:
         stack.enter_context(hardware.computing(threads=1))
+        stack.enter_context(GlobalGenerators(seed, "film").in_use())
         stage = stack.enter_context(closing(Stage(task, _SIZES[kind])))
         env = stack.enter_context(subjects.real_task(folder, task, model))
         agent, _ = subjects.stored_agent(folder, model, trust, np.random.default_rng(seed))

@@ -1,5 +1,6 @@
 """What lies beside a stored model: its task, its run's learner, and somebody to act."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbrl import storage
+from mbrl import redaction, storage
 from mbrl.compiler import Compiler
 from mbrl.envs import normalising
 from mbrl.envs.adapted import Adapted
@@ -29,6 +30,8 @@ from pipelines.runs.using import load_policy
 from pipelines.workbench import fitting
 from world_models import WorldModel
 from world_models.diagnostics.fresh import Agent
+
+log = logging.getLogger("mbrl")
 
 
 class Use(NamedTuple):
@@ -57,6 +60,9 @@ def task_and_names(
         task = EnvSettings.model_validate(stored["env"]) if stored.get("env") else None
     # Brackets mark a factory that no other process can import.
     if task and ("<" in task.id or task.id == NO_TASK):
+        task = None
+    if key := next(redaction.missing(task and task.model_dump(), "env"), None):
+        log.warning("The task cannot be made, since %s lacks the secret in %s.", folder, key)
         task = None
     kinds = stored_kinds(stored) if is_run(folder) else []
     require_trust([*(task.foreign_code() if task else []), *kinds], trust)

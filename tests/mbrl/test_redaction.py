@@ -68,11 +68,12 @@ def test_ordinary_settings_stay():
         "secret_scale": 0.25, "token_file": "~/.token", "author": "Ann", "id": "myenv:Rig-v0",
         "url": "http://rig:8080/users/@me?mode=fast", "sync": "sftp://ann@host:22/runs",
         "path": "gymnasium.wrappers:TimeLimit", "file": "C:\\logs\\a.csv", "hidden": (8, 8),
+        "data": f"logs/{MARK}.csv",
     }  # fmt: skip
     assert redacted(settings) == settings and not list(redaction.missing(settings))
 
 
 def test_a_remembered_secret_is_masked_in_any_message(caplog):
-    redaction.remember({"url": "postgres://lab:tr0ub%40dor@db/x"})
-    logging.getLogger("mbrl").warning("%s was refused", "tr0ub@dor")
-    assert caplog.messages == [f"{MARK} was refused"]
+    redaction.remember({"url": "postgres://lab:tr0ub%40dor@db/x", "token": "fuse"})
+    logging.getLogger("mbrl").warning("%s and fuse were refused", "tr0ub@dor")
+    assert caplog.messages == [f"{MARK} and {MARK} were refused"]

@@ -1,6 +1,5 @@
 import itertools
 import shutil
-import sys
 import threading
 import uuid
 from pathlib import Path
@@ -11,7 +10,7 @@ from helpers import finish, info, mbrl, python, records, tiny_run, training_stat
 from s3_server import s3_server
 
 import pipelines
-from mbrl.errors import RunError
+from mbrl.errors import InputError, RunError
 from pipelines.runs import sync
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.remote import Remote
@@ -107,23 +106,9 @@ def test_an_absent_remote_warns_then_fails_and_resume_uploads_again():
 def test_another_runs_mirror_is_left_alone(url):
     finish(tiny_run(sync=url, out="first"))
     before = dict(fsspec.get_mapper(url))
-    with pytest.raises(RunError, match="holds another run"):
-        finish(tiny_run(sync=url, seed=1))
+    with pytest.raises(InputError, match="holds another run"):
+        tiny_run(sync=url, seed=1)
     assert dict(fsspec.get_mapper(url)) == before
-
-
-@pytest.mark.parametrize(
-    "tool",
-    [
-        "toy_envs:copy_folder",
-        f"{sys.executable} -c 'import shutil, sys; shutil.copytree(*sys.argv[1:], dirs_exist_ok=True)' {{folder}} {{target}}",
-    ],
-    ids=["function", "command"],
-)
-def test_the_users_own_tool_takes_fsspecs_place(tool):
-    target = "my copy; touch hacked"
-    finish(tiny_run(sync=target, sync_with=tool, out="a run"))
-    assert training_state(target) == training_state("a run") and not Path("hacked").exists()
 
 
 @pytest.mark.full
