@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 from mbrl import storage
+from mbrl.envs import normalising
+from mbrl.envs.making import Env
 from mbrl.envs.normalising import Statistics
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, describe
@@ -37,6 +39,7 @@ class Policy:
     With `env.frame_stack` it remembers the last frames: call `reset()` when an episode begins.
     Where `NormalizeObservation` was the last wrapper to change observations, the policy does that
     itself, with the statistics of its training: pass it observations from below that wrapper.
+    A wrapper of your own stays in the environment, and `restore_wrappers` gives it its state.
     """
 
     statistics: Statistics | None = None
@@ -66,6 +69,14 @@ class Policy:
     def reset(self) -> None:
         self._stack = None
 
+    def restore_wrappers(self, env: Env) -> None:
+        """Give the wrappers of `env` the state that they had in training."""
+        if self.statistics:
+            applied = self.statistics.shift is not None  # by this policy, so `env` lacks them
+            wanted = self.statistics._replace(wrappers=[]) if applied else self.statistics
+            normalising.check_has_wrappers(env, wanted, "this environment")
+            normalising.adopt(env, wanted)
+
     def act(self, obs: np.ndarray) -> np.ndarray:
         """In the toolkit's terms: [S] to [A], or [B, S] to [B, A]."""
         if obs.ndim > 2 or obs.shape[-1:] != (self.adapter.obs_size,):
@@ -74,12 +85,14 @@ class Policy:
         rows = np.atleast_2d(obs if self.adapter.shapes.image else obs.astype(np.float32))
         with torch.inference_mode():
             inputs = torch.from_numpy(rows).to(next(self.network.buffers()).device)
-            actions: np.ndarray = self.network(inputs).cpu().numpy()
+            actions: np.ndarray = _in_evaluation_mode(self.network)(inputs).cpu().numpy()
         return actions.reshape(*obs.shape[:-1], self.adapter.action_size)
 
     def copy(self) -> "Policy":
         """One that keeps today's weights."""
-        return Policy(copy.deepcopy(self.network), self.adapter)
+        kept = Policy(copy.deepcopy(self.network), self.adapter)
+        kept.statistics = self.statistics
+        return kept
 
     def save(self, folder: Path) -> None:
         settings: Any = self.network.settings
@@ -102,10 +115,23 @@ class Policy:
         return cls(network, adapter)
 
 
+def _in_evaluation_mode(module: nn.Module) -> nn.Module:
+    """A twin with the same tensors. The learner, perhaps on another thread, keeps its flags."""
+    twin = object.__new__(type(module))
+    parts = {
+        name: part if part is None else _in_evaluation_mode(part)
+        for name, part in module._modules.items()
+    }
+    vars(twin).update(vars(module), training=False, _modules=parts)
+    return twin
+
+
 def save_with_statistics(policy: Policy, folder: Path) -> None:
     if policy.statistics:
         folder.mkdir(parents=True, exist_ok=True)
         storage.write_atomically(folder / _STATISTICS, storage.encode_tree(policy.statistics))
+    else:
+        (folder / _STATISTICS).unlink(missing_ok=True)
     policy.save(folder)
 
 
@@ -133,6 +159,7 @@ def stored_actor(path: Path) -> tuple[Actor, Adapter]:
         raise InputError(f"{path} holds no policy")
     kind = storage.read_json(folder / "policy.json", FORMAT).get("kind")
     policy = Policy.load(folder) if str(kind).endswith("_actor") else None
-    if not (policy and isinstance(policy.network, Actor)) or stored_statistics(folder):
+    statistics = stored_statistics(folder)
+    if not (policy and isinstance(policy.network, Actor)) or (statistics and statistics.matter):
         raise InputError(f"{path} must hold an actor that was trained without normalising wrappers")
     return policy.network, policy.adapter

@@ -1,19 +1,17 @@
 """An environment in the toolkit's own terms."""
 
-import itertools
-from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from mbrl.envs import normalising, snapshots
-from mbrl.envs.making import Env, EnvSettings, bounded_actions
+from mbrl.envs.making import Env, EnvSettings, Factory, bounded_actions, made_alike, make_env
+from mbrl.envs.outcomes import NOTHING_YET, Outcome
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, RunError, describe
-
-_OUR_NAMES = "return", "return_std", "length"
-_MOST_SCALARS = 32
+from mbrl.randomness import GlobalGenerators
 
 
 class Adapted(gym.Env[np.ndarray, np.ndarray]):
@@ -21,7 +19,7 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
 
     A step's info holds `steps`, the simulator steps that it took. Where a wrapper normalises the
     rewards, it also holds `task_reward`, in the task's own units. At an episode's end it holds
-    the pairs of `outcome`.
+    the `outcome`.
     """
 
     def __init__(self, env: Env, settings: EnvSettings) -> None:
@@ -36,7 +34,9 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
         except InputError:
             env.close()
             raise
-        self._info: Any = {}
+        self.outcome, self._was_reset = NOTHING_YET, False
+        self._is_the_only_one = settings.single_instance
+        self._own_wrappers = normalising.OwnWrappers(env)
         self.metadata = {"render_modes": []}
         size = (self.adapter.obs_size,)
         pixels = gym.spaces.Box(0, 255, size, np.uint8)
@@ -53,15 +53,17 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
             self._obs = self.adapter.stacked(self.env.reset(seed=seed)[0], None)
         except Exception as error:
             raise RunError(f"the environment failed in reset: {describe(error)}") from error
+        self.outcome, self._was_reset = NOTHING_YET, True
         return _finite(self._obs, "observation"), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total, steps, terminated, truncated = 0.0, 0, False, False
         try:
             while steps < self._repeat and not (terminated or truncated):
-                raw, reward, terminated, truncated, self._info = self.env.step(
+                raw, reward, terminated, truncated, told = self.env.step(
                     self.adapter.to_env(action)
                 )
+                self.outcome = self.outcome.after(told)
                 total += np.asarray(reward).item()
                 steps += self._steps_per_call
             self._obs = self.adapter.stacked(raw, self._obs)
@@ -71,21 +73,32 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
         flags = bool(terminated), bool(truncated)
         info: dict[str, Any] = {"steps": steps}
         if terminated or truncated:
-            info["outcome"] = tuple(self.outcome.items())  # a dict would be split up
+            info["outcome"] = self.outcome
         if self._tap:
             info["task_reward"], self._tap.total = self._tap.total, 0.0
         return _finite(self._obs, "observation"), total, *flags, info
 
-    @property
-    def outcome(self) -> dict[str, float]:
-        """The finite scalars in the last step's `info`, such as `is_success`."""
-        given = self._info if isinstance(self._info, Mapping) else {}
-        scalars = {
-            name: float(value)
-            for name, value in given.items()
-            if isinstance(name, str) and _is_number(value) and name not in _OUR_NAMES
-        }
-        return dict(itertools.islice(scalars.items(), _MOST_SCALARS))
+    def shows(self, statistics: normalising.Statistics) -> bool:
+        """Whether the state of the user's wrappers changes how a new episode looks.
+
+        A trial settles it, on an instance that has not trained. The only instance cannot be spared.
+        """
+        if self._is_the_only_one:
+            return normalising.may_show(self.env, statistics)
+        view, gymnasiums = self._untrained_view
+        with normalising.fixed_at(self.env, statistics):
+            normalising.adopt(self.env, statistics._replace(wrappers=gymnasiums))
+            return not np.array_equal(self._first_observation(), view)
+
+    @cached_property
+    def _untrained_view(self) -> tuple[np.ndarray, list[normalising.State]]:
+        start = normalising.statistics_of(self.env, {})
+        with normalising.fixed_at(self.env, start):
+            return self._first_observation(), start.wrappers if start else []
+
+    def _first_observation(self) -> np.ndarray:
+        with GlobalGenerators(0, "first observation").in_use():
+            return self.reset(seed=0)[0].copy()
 
     def close(self) -> None:
         if not self._closed:
@@ -95,31 +108,33 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
     # Properties, because a vector environment can set a different value on each of its copies.
     @property
     def statistics(self) -> normalising.Statistics | None:
-        return normalising.statistics_of(self.env)
+        own = self._own_wrappers.state() if self._was_reset else {}
+        return normalising.statistics_of(self.env, own)
 
     @statistics.setter
-    def statistics(self, saved: normalising.Statistics) -> None:
-        normalising.adopt(self.env, saved)
+    def statistics(self, saved: normalising.Statistics | None) -> None:
+        if saved:
+            normalising.adopt(self.env, saved)
 
     @property
     def snapshot(self) -> dict[str, Any] | None:
         layers = snapshots.capture(self.env)
-        return None if layers is None else {"layers": layers, "obs": self._obs}
+        own = {"obs": self._obs, "outcome": self.outcome}
+        return None if layers is None else {"layers": layers} | own
 
     @snapshot.setter
     def snapshot(self, saved: dict[str, Any]) -> None:
         snapshots.restore(self.env, saved["layers"])
-        self._obs = saved["obs"]
+        self._obs, self.outcome = saved["obs"], Outcome(*saved.get("outcome", NOTHING_YET))
+
+
+def make_copy(settings: EnvSettings, factory: Factory | None, seed: int, copy: int = 0) -> Adapted:
+    """One of a run's instances. That for evaluation is made as the first copy is."""
+    with made_alike(settings, factory, seed, copy):
+        return Adapted(make_env(settings, factory), settings)
 
 
 def _finite(values: Any, part: str) -> Any:
     if not np.isfinite(values).all():
         raise RunError(f"the environment returned a non-finite {part}")
     return values
-
-
-def _is_number(value: Any) -> bool:
-    if not isinstance(value, int | float | np.generic | np.ndarray):
-        return False
-    array = np.asarray(value)
-    return array.ndim == 0 and array.dtype.kind in "biuf" and bool(np.isfinite(array))

@@ -8,28 +8,42 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from mbrl.attributes import same
 from mbrl.data.transitions import Transitions
-from mbrl.envs.adapted import Adapted
-from mbrl.envs.making import EnvSettings, Factory, make_env
+from mbrl.envs.adapted import Adapted, make_copy
+from mbrl.envs.making import EnvSettings, Factory
 from mbrl.envs.normalising import Statistics
+from mbrl.envs.outcomes import Outcome
 from mbrl.errors import RunError
-from mbrl.randomness import derive_seeds
+from mbrl.randomness import derive_seeds, global_state, seed_globals, set_global_state
 
 
 class Collector:
     def __init__(
-        self, settings: EnvSettings, seed: int, factory: Factory | None, only: Adapted | None = None
+        self,
+        settings: EnvSettings,
+        seed: int,
+        factory: Factory | None,
+        only: Adapted | None = None,
+        episodes_seed: int | None = None,
     ) -> None:
-        """`only` is the instance to use where no second one can be made."""
-        self._seed = seed
+        """`only` is the instance to use where no second one can be made.
+
+        Collectors of one run make their copies alike, and differ in their `episodes_seed`.
+        """
+        self._seed = seed if episodes_seed is None else episodes_seed
         self._restarts = 0
         self.env_steps = 0
         self.finished_returns: list[float] = []
-        self.finished_outcomes: list[dict[str, float]] = []
-        makers: list[Any] = [partial(_make_copy, settings, factory, os.getpid())] * settings.copies
+        self.finished_outcomes: list[Outcome] = []
+        makers: list[Any] = [
+            partial(_make_copy, settings, factory, (seed, self._seed), copy, os.getpid())
+            for copy in range(settings.copies)
+        ]
         self._envs: AsyncVectorEnv | SyncVectorEnv
         mode = AutoresetMode.SAME_STEP
         if settings.subprocesses:
@@ -65,16 +79,28 @@ class Collector:
             next_obs[copy] = info["final_obs"][copy]
             self.env_steps += int(info["final_info"]["steps"][copy])
             self.finished_returns.append(float(self._returns[copy]))
-            self.finished_outcomes.append(dict(info["final_info"]["outcome"][copy]))
+            self.finished_outcomes.append(info["final_info"]["outcome"][copy])
             self._returns[copy] = 0
         steps = Transitions(self.obs, actions, reward, next_obs, terminated, truncated)
         self.obs, self.between_episodes = obs, bool(ended.all())
         return steps
 
     def statistics(self) -> list[Statistics | None]:
-        """Of each copy's normalising wrappers."""
+        """Of each copy's wrappers."""
         with self._watching_workers():
             return list(self._envs.get_attr("statistics"))
+
+    def adopt(self, statistics: list[Statistics | None]) -> None:
+        """Give them to each copy's wrappers."""
+        with self._watching_workers():
+            self._envs.set_attr("statistics", statistics)
+
+    def restart_with(self, statistics: list[Statistics | None]) -> None:
+        if any(each and each.own for each in statistics):
+            self.restart()  # `load_state_dict` may rely on a reset
+            self._restarts -= 1
+        self.adopt(statistics)
+        self.restart()
 
     def close(self) -> None:
         with suppress(OSError, EOFError), warnings.catch_warnings(action="ignore"):
@@ -102,7 +128,9 @@ class Collector:
     def state_dict(self) -> dict[str, Any]:
         with self._watching_workers():
             snapshots = list(self._envs.get_attr("snapshot"))
+            drawn = list(self._envs.get_attr("generators")) if self._in_workers else []
         statistics = self.statistics()
+        rare = {"statistics": statistics, "generators": drawn}
         return {
             "env_steps": self.env_steps,
             "restarts": self._restarts,
@@ -112,17 +140,21 @@ class Collector:
             "returns": self._returns.copy(),
             "between_episodes": self.between_episodes,
             "snapshots": None if None in snapshots else snapshots,
-        } | ({"statistics": statistics} if statistics[0] else {})
+        } | {name: of_copies for name, of_copies in rare.items() if any(of_copies)}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Whether the episodes continue. If not, new ones have begun."""
         self.env_steps, self._restarts = state["env_steps"], state["restarts"]
         self.finished_returns = state["finished_returns"]
-        self.finished_outcomes = state.get("finished_outcomes", [])
-        if "statistics" in state:
+        self.finished_outcomes = [
+            Outcome(each, {}, []) if isinstance(each, dict) else Outcome(*each)
+            for each in state.get("finished_outcomes", [])
+        ]
+        saved = state.get("statistics", [None] * self._envs.num_envs)
+        self.restart_with([each and Statistics(*each) for each in saved])
+        if self._in_workers and "generators" in state:
             with self._watching_workers():
-                self._envs.set_attr("statistics", [Statistics(*s) for s in state["statistics"]])
-        self.restart()
+                self._envs.set_attr("generators", state["generators"])
         if state["snapshots"] is None:
             return False
         with self._watching_workers():
@@ -132,10 +164,31 @@ class Collector:
         return True
 
 
-def _make_copy(settings: EnvSettings, factory: Factory | None, owner: int) -> Adapted:
-    if os.getpid() != owner:
-        # A signal to the whole group must leave workers alive while the run saves their state.
-        for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_IGN)
-    return Adapted(make_env(settings, factory), settings)
+class _InWorker(gym.Wrapper[Any, Any, Any, Any]):
+    """Lets the run reach the global generators of a worker's process."""
+
+    def __init__(self, env: Adapted, seed: int, copy: int) -> None:
+        super().__init__(env)
+        seed_globals(seed, "worker", copy)
+        self._seeded = global_state()
+
+    @property
+    def generators(self) -> dict[str, Any]:
+        """Empty until something has drawn from them."""
+        return {} if same(state := global_state(), self._seeded) else state
+
+    @generators.setter
+    def generators(self, state: dict[str, Any]) -> None:
+        set_global_state(state)
+
+
+def _make_copy(
+    settings: EnvSettings, factory: Factory | None, seeds: tuple[int, int], copy: int, owner: int
+) -> gym.Env[Any, Any]:
+    if os.getpid() == owner:
+        return make_copy(settings, factory, seeds[0], copy)
+    # A signal to the whole group must leave workers alive while the run saves their state.
+    for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    return _InWorker(make_copy(settings, factory, seeds[0], copy), seeds[1], copy)

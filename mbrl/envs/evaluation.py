@@ -5,7 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from mbrl.envs import normalising
 from mbrl.envs.adapted import Adapted
+from mbrl.envs.outcomes import Outcome
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError
 
@@ -22,37 +24,32 @@ def play_episodes(
     seeds: Sequence[int],
     max_steps: int,
     after_step: Callable[[], None] | None = None,
-    outcomes: list[dict[str, float]] | None = None,
+    outcomes: list[Outcome] | None = None,
+    statistics: normalising.Statistics | None = None,
 ) -> tuple[list[float], list[int]]:
     """One episode per seed, cut at `max_steps`. Gives returns and lengths in simulator steps.
 
-    Each episode's `outcome` is added to `outcomes`.
+    Each episode's `outcome` is added to `outcomes`. In each, the wrappers start from `statistics`.
     """
     returns, lengths = [], []
-    for seed in seeds:
-        player.reset()
-        obs, _ = env.reset(seed=seed)
-        total, length, ended = 0.0, 0, False
-        while not ended and length < max_steps:
-            obs, reward, terminated, truncated, info = env.step(player.act(obs))
-            total += info.get("task_reward", reward)
-            length, ended = length + info["steps"], terminated or truncated
-            if after_step:
-                after_step()
-        returns.append(total)
-        lengths.append(length)
-        if outcomes is not None:
-            outcomes.append(env.outcome)
+    with normalising.fixed_at(env.env, statistics):
+        for seed in seeds:
+            player.reset()
+            if statistics and statistics.own:  # which the last episode may have moved
+                normalising.adopt(env.env, statistics._replace(wrappers=[]))
+            obs, _ = env.reset(seed=seed)
+            total, length, ended = 0.0, 0, False
+            while not ended and length < max_steps:
+                obs, reward, terminated, truncated, info = env.step(player.act(obs))
+                total += info.get("task_reward", reward)
+                length, ended = length + info["steps"], terminated or truncated
+                if after_step:
+                    after_step()
+            returns.append(total)
+            lengths.append(length)
+            if outcomes is not None:
+                outcomes.append(env.outcome)
     return returns, lengths
-
-
-def mean_outcome(outcomes: Sequence[dict[str, float]], prefix: str = "") -> dict[str, float]:
-    """Each scalar's mean over the episodes that reported it."""
-    names = dict.fromkeys(name for outcome in outcomes for name in outcome)
-    return {
-        prefix + name: float(np.mean([own[name] for own in outcomes if name in own]))
-        for name in names
-    }
 
 
 class Converted:

@@ -1,17 +1,20 @@
 """From a task's settings to a Gymnasium environment."""
 
+import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from mbrl.errors import InputError, describe, unknown
 from mbrl.imports import import_extra, import_module, import_object, is_import_path
+from mbrl.randomness import GlobalGenerators
 from mbrl.settings import Settings
 
 Env = gym.Env[Any, Any]
@@ -19,6 +22,7 @@ Factory = Callable[..., Env]
 
 # Modules that register environments and come with Gymnasium or with one of our extras.
 _EXTRA_OF_MODULE = {"shimmy": "dmc", "ale_py": "atari"}
+_MODULE_OF_NAMESPACE = {"dm_control": "shimmy", "ALE": "ale_py"}
 _TRUSTED_WRAPPERS = "gymnasium.wrappers:"
 _PLACEHOLDER = 1e9  # a bound of this size stands for none
 
@@ -61,6 +65,13 @@ class EnvSettings(Settings):
     single_instance: bool = False
     """Only one instance can exist: evaluate on it, between training episodes."""
 
+    @field_validator("id")
+    @classmethod
+    def _name_the_module(cls, env_id: str) -> str:
+        """So that a task has one name in stored runs, however it was typed."""
+        module = _MODULE_OF_NAMESPACE.get(env_id.rpartition("/")[0])
+        return f"{module}:{env_id}" if module else env_id
+
     @model_validator(mode="after")
     def _check(self) -> "EnvSettings":
         if self.single_instance and (self.copies > 1 or self.subprocesses):
@@ -82,8 +93,7 @@ class EnvSettings(Settings):
 
 def make_env(settings: EnvSettings, factory: Factory | None = None, **overrides: Any) -> Env:
     """The wrapped environment. `factory` takes the place of the id; `overrides` join `kwargs`."""
-    factory = factory or _find_factory(settings.id)
-    wrappers = [(import_object(wrapper.path), wrapper.kwargs) for wrapper in settings.wrappers]
+    factory, wrappers = _import_code(settings, factory)
     env = None
     if settings.atari:  # the preprocessing does the repeating
         import_extra("cv2", "atari")
@@ -104,7 +114,22 @@ def make_env(settings: EnvSettings, factory: Factory | None = None, **overrides:
         if isinstance(env, gym.Env):
             env.close()
         raise InputError(f"cannot make {settings.id}: {describe(error)}") from error
+    _lift_inner_time_limits(env)
     return env
+
+
+@contextmanager
+def made_alike(
+    settings: EnvSettings, factory: Factory | None, seed: int, copy: int = 0
+) -> Iterator[None]:
+    """Instances that are made inside draw the same from the global generators, on every occasion.
+
+    So a random projection in a wrapper is the same in training, in evaluation and after a resume.
+    """
+    with GlobalGenerators(0, "imports").in_use():  # only the first instance would meet their draws
+        _import_code(settings, factory)
+    with GlobalGenerators(seed, "making", copy).in_use():
+        yield
 
 
 def bounded_actions(space: gym.Space[Any], bounds: tuple[float, float] | None) -> gym.Space[Any]:
@@ -141,11 +166,31 @@ def layers(env: Env) -> Iterator[Env]:
     yield env
 
 
+def _import_code(settings: EnvSettings, factory: Factory | None) -> tuple[Factory, list[Any]]:
+    return factory or _find_factory(settings.id), [
+        (import_object(wrapper.path), wrapper.kwargs) for wrapper in settings.wrappers
+    ]
+
+
+def _lift_inner_time_limits(env: Env) -> None:
+    """The outermost `TimeLimit` decides. The task's own would otherwise cut a longer one short."""
+    outer = None
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            if outer:
+                layer._max_episode_steps = sys.maxsize
+            outer = layer
+        elif outer and type(layer).__name__ == "DmControlCompatibilityV0":
+            vars(layer)["_env"]._step_limit = math.inf
+
+
 def _find_factory(env_id: str) -> Factory:
     module_name, _, name = env_id.rpartition(":")
     if module_name in _EXTRA_OF_MODULE:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="glfw")  # it looks for a screen
+            if name.startswith("dm_control/"):  # without it, Shimmy silently registers nothing
+                import_extra("dm_control", "dmc")
             import_extra(module_name, _EXTRA_OF_MODULE[module_name])
     elif is_import_path(env_id):
         if not module_name or "<" in env_id:
@@ -154,6 +199,8 @@ def _find_factory(env_id: str) -> Factory:
         if name not in gym.registry and callable(getattr(module, name.split(".")[0], None)):
             factory: Factory = import_object(env_id)
             return factory
+    elif name not in gym.registry and "NoFrameskip-v" in name:  # Atari's older names
+        import_extra("ale_py", "atari")
     if name not in gym.registry:
         versions = [
             known for known in gym.registry if known.rpartition("-v")[0].lower() == name.lower()

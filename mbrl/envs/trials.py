@@ -12,34 +12,40 @@ import numpy as np
 
 from mbrl import storage
 from mbrl.envs import snapshots
-from mbrl.envs.adapted import Adapted
-from mbrl.envs.making import EnvSettings, Factory, ImageSettings, make_env
+from mbrl.envs.adapted import Adapted, make_copy
+from mbrl.envs.making import EnvSettings, Factory, ImageSettings
 from mbrl.envs.spaces import image_shape
 from mbrl.errors import RunError
+from mbrl.randomness import global_state, set_global_state
 
 _LEAD_IN, _FEWEST_STEPS, _MOST_STEPS, _AFTER_RESET = 7, 20, 1000, 5
 _MOST_SECONDS = 10.0
 _DIM = 31  # bytes that stay at or below this are codes or flags, and not shades
 
 
-def doubt_about_restoring(settings: EnvSettings, factory: Factory | None) -> str | None:
+def doubt_about_restoring(
+    settings: EnvSettings, factory: Factory | None, seed: int = 0
+) -> str | None:
     """Why a restored instance would not go on as the original does. None if it did so."""
     try:
-        with closing(Adapted(make_env(settings, factory), settings)) as original:
+        with closing(make_copy(settings, factory, seed)) as original:
             if reason := snapshots.known_loss(original.env):
                 return reason
             original.reset(seed=0)
             if original.snapshot is None:
                 return "it cannot be restored"
             actions = _random_actions(original, _LEAD_IN + _MOST_STEPS + _AFTER_RESET)
+            original.reset()  # one more than the other has, so that a count of episodes shows
             list(_play(original, actions[:_LEAD_IN]))
+            generators = global_state()
             saved, actions = storage.encode_tree(original.snapshot), actions[_LEAD_IN:]
             expected = _past_an_ending(original, actions[:_MOST_STEPS])
             played = len(expected)
             expected += _in_a_new_episode(original, actions[-_AFTER_RESET:])
-        with closing(Adapted(make_env(settings, factory), settings)) as fresh:
+        with closing(make_copy(settings, factory, seed)) as fresh:
             fresh.reset(seed=1)
             fresh.snapshot = storage.decode_tree(saved)
+            set_global_state(generators)
             found = list(_play(fresh, actions[:played]))
             found += _in_a_new_episode(fresh, actions[-_AFTER_RESET:])
     except RunError as error:
@@ -48,7 +54,7 @@ def doubt_about_restoring(settings: EnvSettings, factory: Factory | None) -> str
         return None
     return (
         "in a trial, a restored instance did not repeat the original's steps; its state_dict may "
-        "lack something, or it may draw from another generator than self.np_random"
+        "lack something, or it may draw from a generator that it does not store"
     )
 
 

@@ -11,12 +11,14 @@ import torch
 from mbrl.data.unrolls import Unroll, Unroller
 from mbrl.envs.collector import Collector
 from mbrl.envs.making import EnvSettings
+from mbrl.envs.normalising import Statistics
+from mbrl.envs.outcomes import Outcome
 from mbrl.envs.spaces import Shapes
 from mbrl.errors import RunError, describe
 from mbrl.imports import import_extra
 from mbrl.nn.mlp import NetworkSettings
 from mbrl.nn.policy_value import PolicyValue
-from mbrl.randomness import derive_seeds
+from mbrl.randomness import derive_seeds, seed_globals
 from pipelines import ray_session
 from pipelines.loops.on_policy import OnPolicyLoop
 
@@ -28,25 +30,25 @@ _DEATHS_IN_A_ROW = 3  # per actor, with no unroll between them, before the run g
 class _Actor:
     def __init__(
         self,
-        task: tuple[EnvSettings, bytes, list[str]],
+        task: tuple[EnvSettings, bytes, list[str], int],
         network: tuple[Shapes, NetworkSettings],
         discount: float,
         seed: int,
+        statistics: list[Statistics | None],
     ) -> None:
-        env, factory, import_path = task
+        env, factory, import_path, runs_seed = task
         sys.path += import_path  # before the factory, which may come from the user's own module
         torch.set_num_threads(1)
-        rng, collector = (
-            np.random.default_rng(seed),
-            Collector(env, seed, cloudpickle.loads(factory)),
-        )
-        collector.restart()
+        collector = Collector(env, runs_seed, cloudpickle.loads(factory), episodes_seed=seed)
+        seed_globals(seed, "actor")
+        rng = np.random.default_rng(seed)
+        collector.restart_with(statistics)
         self._unroller = Unroller(collector, PolicyValue(*network, rng), rng, discount)
 
     def unroll(
         self, weights: dict[str, np.ndarray], length: int
-    ) -> tuple[Unroll, list[int], list[float], list[dict[str, float]]]:
-        """An unroll, the simulator steps made after each of its steps, and how episodes ended."""
+    ) -> tuple[Unroll, list[int], list[float], list[Outcome], list[Statistics | None]]:
+        """An unroll, the simulator steps made by each step, how episodes ended, wrappers' state."""
         self._unroller.network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
         collector, counts = self._unroller.collector, []
         collector.env_steps = 0
@@ -59,6 +61,7 @@ class _Actor:
             counts,
             collector.finished_returns,
             collector.finished_outcomes,
+            collector.statistics(),
         )
 
 
@@ -84,7 +87,7 @@ class ActorLearnerLoop(OnPolicyLoop):
                 return  # so that the run can act on a signal
             actor, age = self._requests.pop(ready[0])
             try:
-                unroll, counts, returns, outcomes = self._ray.get(ready[0])
+                unroll, counts, returns, outcomes, statistics = self._ray.get(ready[0])
             except self._ray.exceptions.RayActorError as error:
                 self._replace(actor, error)
                 return
@@ -92,6 +95,8 @@ class ActorLearnerLoop(OnPolicyLoop):
                 raise RunError(f"an actor failed: {describe(error.cause)}") from error
             self._request(actor)
         self._recent_deaths = 0
+        if any(statistics):  # this process's idle copies hold them, for evaluation and checkpoints
+            self.collector.adopt(statistics)
         left = self.config.steps - self.env_steps
         # An unroll that would pass the run's end counts only up to there, and is not learned from.
         self.collector.env_steps += next((count for count in counts if count >= left), counts[-1])
@@ -113,12 +118,14 @@ class ActorLearnerLoop(OnPolicyLoop):
         config = self.config
         (seed,) = derive_seeds(config.seed, "actors", 1, self.env_steps, self._actors_made)
         self._actors_made += 1
-        task = config.env, cloudpickle.dumps(self.factory), sys.path
+        task = config.env, cloudpickle.dumps(self.factory), sys.path, config.seed
         network = self.adapter.shapes, self.learner.settings.network
         # Locally, two runs may share one Ray, and must not wait for each other's cores.
         cpus = 0 if self.ray_settings.address == "local" else 1
         remote_class = self._ray.remote(num_cpus=cpus)(_Actor)
-        actor = remote_class.remote(task, network, config.learner.discount, seed)
+        actor = remote_class.remote(
+            task, network, config.learner.discount, seed, self.collector.statistics()
+        )
         for _ in range(self.settings.lag):
             self._request(actor)
 

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,19 @@ from mbrl.compiler import Compiler
 from mbrl.data.ring import Ring
 from mbrl.data.transitions import Transitions
 from mbrl.dynamics import Dynamics
-from mbrl.envs.adapted import Adapted
+from mbrl.envs.adapted import Adapted, make_copy
 from mbrl.envs.collector import Collector
-from mbrl.envs.evaluation import mean_outcome, play_episodes
-from mbrl.envs.making import Factory, make_env
+from mbrl.envs.evaluation import play_episodes
+from mbrl.envs.making import Factory
+from mbrl.envs.normalising import Statistics
+from mbrl.envs.outcomes import Outcome, mean_outcome
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import RunError
 from mbrl.learners.base import Context, Learner
-from mbrl.randomness import Streams, derive_seeds
+from mbrl.randomness import GlobalGenerators, Streams, derive_seeds
 from pipelines.config.algorithms import check_spaces
 from pipelines.config.schema import RunConfig
+from pipelines.loops.own_state import OwnState
 from pipelines.loops.phases import PhaseClock
 from pipelines.loops.playing import tuned_player
 from world_models.training import ModelTrainer
@@ -45,6 +48,7 @@ class Loop(ABC):
     def __init__(self, config: RunConfig, factory: Factory | None, compiler: Compiler) -> None:
         self.config, self.compiler, self.factory = config, compiler, factory
         self.streams, self.clock = Streams(config.seed), PhaseClock()
+        self.generators = GlobalGenerators(config.seed, "training")
         self._totals: dict[str, list[float]] = {}  # the sum and count of each learner metric
         self._resources = ExitStack()
         try:
@@ -52,8 +56,10 @@ class Loop(ABC):
             self._resources.callback(self.eval_env.close)
             self.adapter = self._training_spaces()
             check_spaces(config.algorithm, self.adapter, config.offline is not None)
-            self._build()
-            self.policy = self.learner.make_policy(self.adapter)
+            with self.generators.in_use():
+                self._build()
+                self.policy = self.learner.make_policy(self.adapter)
+            self.own_state = OwnState(self._replaceable_parts())
             self.player = tuned_player(self.policy, compiler)
             self.collector = self._open_collector()
             self._resources.callback(self.collector.close)
@@ -62,7 +68,7 @@ class Loop(ABC):
             raise
 
     def _open_task(self) -> Adapted:
-        return Adapted(make_env(self.config.env, self.factory), self.config.env)
+        return make_copy(self.config.env, self.factory, self.config.seed)
 
     def _training_spaces(self) -> Adapter:
         return self.eval_env.adapter
@@ -86,6 +92,13 @@ class Loop(ABC):
     @abstractmethod
     def _note_restart(self) -> None:
         """The environments have begun new episodes without ending the old."""
+
+    def _replaceable_parts(self) -> dict[str, Any]:
+        """Those that may be of the user's classes."""
+        parts = {name: getattr(self, name, None) for name in ("algorithm", "model", "source")}
+        parts |= {f"rule {n}": rule for n, rule in enumerate(getattr(self, "rules", []))}
+        fitters = self.trainer.fitters if self.trainer else {}
+        return {"learner": self.learner} | parts | {f"{n} fitter": f for n, f in fitters.items()}
 
     def _new_learner(self, model: Dynamics | None = None) -> Any:
         config, shapes = self.config, self.adapter.shapes
@@ -126,14 +139,36 @@ class Loop(ABC):
     def can_evaluate(self) -> bool:
         return self.collector.between_episodes or not self.config.env.single_instance
 
+    @contextmanager
+    def looking_on(self) -> Iterator[None]:
+        """For all that is not training: it has generators of its own, and evaluation mode."""
+        modules = [*self.learner.modules(), *self.policy.network.modules()]
+        flags = [module.training for module in modules]
+        try:
+            for module in modules:
+                module.training = False
+            with GlobalGenerators(self.config.seed, "looking on", self.env_steps).in_use():
+                yield
+        finally:
+            for module, flag in zip(modules, flags, strict=True):
+                module.training = flag
+
+    def statistics(self) -> Statistics | None:
+        """The state of the first training environment's wrappers."""
+        found = self.collector.statistics()[0]
+        return (
+            found._replace(own_shows=self.eval_env.shows(found)) if found and found.own else found
+        )
+
     def evaluate(self) -> dict[str, float]:
         """Its seeds depend on the step alone, so evaluating more often changes nothing else."""
         config = self.config
         seeds = derive_seeds(config.seed, "evaluation", config.eval_episodes, self.env_steps)
-        outcomes: list[dict[str, float]] = []
+        outcomes: list[Outcome] = []
+        statistics = self.policy.statistics
         with self.clock("evaluate"):
             returns, lengths = play_episodes(
-                self.eval_env, self.player, seeds, config.eval_max_steps, outcomes=outcomes
+                self.eval_env, self.player, seeds, config.eval_max_steps, None, outcomes, statistics
             )
         if config.env.single_instance:
             self.collector.restart()
@@ -162,6 +197,8 @@ class Loop(ABC):
         return {name: part.state_dict() for name, part in self._parts().items()} | {
             "collector": self.collector.state_dict(),
             "totals": {name: list(total) for name, total in self._totals.items()},
+            "attributes": self.own_state.state_dict(),
+            "generators": self.generators.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -172,4 +209,7 @@ class Loop(ABC):
         exact = self.collector.load_state_dict(state["collector"])
         if not exact:
             self._note_restart()
+        # Last, since restoring the others may change them. The first release stored neither.
+        self.own_state.load_state_dict(state.get("attributes", {}))
+        self.generators.load_state_dict(state.get("generators", {}))
         return exact

@@ -9,6 +9,7 @@ from mbrl.compiler import Compiler
 from mbrl.envs.adapted import Adapted
 from mbrl.envs.evaluation import Converted
 from mbrl.envs.making import Factory
+from mbrl.envs.outcomes import Outcome
 from mbrl.envs.spaces import Adapter
 from mbrl.randomness import derive_seeds
 from pipelines.config.schema import NO_TASK, RunConfig
@@ -34,7 +35,7 @@ class _UpdateCount:
     def __init__(self) -> None:
         self.env_steps = 0
         self.finished_returns: list[float] = []
-        self.finished_outcomes: list[dict[str, float]] = []
+        self.finished_outcomes: list[Outcome] = []
 
     def restart(self) -> None:
         """There is no episode to begin."""

@@ -50,6 +50,16 @@ def adapt(config: RunConfig) -> RunConfig:
     return config.model_copy(update={"device": "cpu"})
 
 
+def doubt_about_resuming(before: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """Why the arithmetic may not go on bit for bit, from two versions of `run.json`."""
+    if now["config"]["device"] != "cpu":
+        return "Resuming on CUDA has never been tried."
+    old, new = (info.get("hardware", {}).get("instructions") for info in (before, now))
+    if old and old != new:
+        return f"The instruction sets have changed from {old} to {new}."
+    return None
+
+
 def _fault_of(device: str) -> str | None:
     """A GPU that PyTorch calls available may be too old for the kernels in its build."""
     try:

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mbrl.attributes import same
 from mbrl.data.replay import Replay
 from mbrl.envs import normalising
 from mbrl.envs.evaluation import play_episodes
-from mbrl.envs.making import Factory
+from mbrl.envs.making import Factory, made_alike
 from mbrl.envs.spaces import Adapter
 from mbrl.envs.trials import doubt_about_restoring
 from mbrl.errors import InputError, RunError, describe
 from mbrl.learners.base import Learner
 from mbrl.policy import Policy, save_with_statistics
+from mbrl.randomness import GlobalGenerators
 from mbrl.settings import falls_due
 from mbrl.storage import reading
 from pipelines.config.likeness import describe_changes
@@ -86,8 +88,11 @@ class Run:
         self._push = sync.make_push(config, folder)
         # Before the loop, whose instance of the environment may be the only one possible.
         has_episodes = resumed and not config.offline
-        self._doubt = doubt_about_restoring(config.env, factory) if has_episodes else None
-        self._loop = opening.open_loop(config, factory, resumed, spaces)
+        with GlobalGenerators(config.seed, "trials").in_use():
+            self._doubt = (
+                doubt_about_restoring(config.env, factory, config.seed) if has_episodes else None
+            )
+            self._loop = opening.open_loop(config, factory, resumed, spaces)
         self.config = self._loop.config
         """The run's settings, as frozen objects."""
         self._resources = ExitStack()
@@ -100,6 +105,7 @@ class Run:
         self._best_policy = self.policy.copy()
         self._wall_s, self._working_since = 0.0, time.monotonic()
         self._recording = True
+        self._unstored_generators: dict[str, Any] | None = None
         self._open = self._failed = False
 
     @property
@@ -166,6 +172,7 @@ class Run:
         self._resources.callback(folder.unlock)
         self._notices = Notices(info.get("notices", []))
         self._info = {"id": uuid.uuid4().hex[:16]} | info | hardware.describe_machine(config.device)
+        self._info["hardware"]["instructions"] = tuning.instructions(self._loop)
         self._info["config"] = config.model_dump(mode="json")
         self._info["code"] = provenance.fingerprints(config, self._loop.eval_env.env, self._factory)
         sources = provenance.sources(config, self._loop.eval_env.env)
@@ -178,13 +185,13 @@ class Run:
                 recovery.recover(folder, info, backup, config.sync_timeout) if resuming else None
             )
             if manifest:
-                self._restore(
-                    manifest, provenance.differences(info, self._info, manifest["env_steps"])
-                )
+                with self._loop.generators.in_use():
+                    self._restore(manifest, info)
             else:  # killed before its first checkpoint, a run has nothing to lose
                 if resuming:
                     take_initial(self._loop)
-                self._loop.collector.restart()
+                with self._loop.generators.in_use():
+                    self._loop.collector.restart()
             if resuming:
                 memory.check_fits(self._loop)
             records, logged_until = self._surviving_records(backup)
@@ -201,15 +208,17 @@ class Run:
             folder.write_config(self._info["config"])
             folder.write_code(sources)
             folder.write_records(records)
-            self._claims.check()
+            with self._loop.looking_on():  # a resume repeats it, which must not show
+                self._claims.check()
             self._write_results() if manifest else self._save()
             if self._push:
                 self._mirror = sync.Mirror(self._push, config.sync_timeout)
                 self._resources.callback(self._finish_upload, self._mirror)
                 self._mirror.request()
-            self._sinks = sinks.Sinks(
-                config, self.path, self._info["id"], self.env_steps, logged_until
-            )
+            with self._loop.looking_on():  # a logger's library may draw
+                self._sinks = sinks.Sinks(
+                    config, self.path, self._info["id"], self.env_steps, logged_until
+                )
             self._resources.callback(lambda: self._sinks.close(self._failed))
 
     def _surviving_records(self, backup: Remote | None) -> tuple[list[Record], int]:
@@ -271,7 +280,8 @@ class Run:
                 self._claims.check()
             due = falls_due(config.eval_every, self._evaluated_at, self.env_steps)
             if self.env_steps >= config.steps or (due and loop.can_evaluate):
-                record = self._evaluate()
+                with loop.looking_on():
+                    record = self._evaluate()
             if falls_due(config.checkpoint_every, self._saved_at, self.env_steps):
                 self._save()
         if self._finished:
@@ -279,9 +289,8 @@ class Run:
         return record
 
     def _evaluate(self) -> Record:
-        self.policy.statistics = self._loop.collector.statistics()[0]
-        with normalising.fixed_at(self._loop.eval_env.env, self.policy.statistics):
-            scores = self._loop.evaluate()
+        self.policy.statistics = self._loop.statistics()
+        scores = self._loop.evaluate()
         clip = self._record_video()
         self._epoch, self._evaluated_at = self._epoch + 1, self.env_steps
         position = {"epoch": self._epoch, "env_steps": self.env_steps}
@@ -312,11 +321,18 @@ class Run:
         try:
             with (
                 self._loop.clock("video"),
+                made_alike(config.env, self._factory, config.seed),
                 video.recording(config.env, self._factory, file) as (env, add),
-                normalising.fixed_at(env.env, self.policy.statistics),
             ):
                 env.adapter = self._loop.eval_env.adapter  # which may have the data's origin
-                play_episodes(env, self._loop.player, [config.seed], config.eval_max_steps, add)
+                play_episodes(
+                    env,
+                    self._loop.player,
+                    [config.seed],
+                    config.eval_max_steps,
+                    add,
+                    statistics=self.policy.statistics,
+                )
         except Exception as error:
             log.warning("Videos are now off (%s).", describe(error))
             self._recording = False
@@ -338,6 +354,10 @@ class Run:
                 "best_policy": self._best_policy.network.state_dict(),
                 "best_statistics": self._best_policy.statistics,
             }
+            unstored = self._unstored_generators
+            if unstored and not same(unstored, state["loop"]["generators"]):
+                self._unstored_generators = None
+                self._mark_inexact("Its code draws from a generator that its checkpoint lacked.")
             self._checkpoints.save(self.env_steps, state, loop.rings, self.config.keep_checkpoints)
             self._saved_at = self.env_steps
             self._write_results()
@@ -347,14 +367,17 @@ class Run:
 
     def _write_results(self) -> None:
         trainer = self._loop.trainer
-        self.policy.statistics = self._loop.collector.statistics()[0]
+        with self._loop.looking_on():
+            self.policy.statistics = self._loop.statistics()
         save_with_statistics(self.policy, self._folder.policy)
         if self._epoch:
             save_with_statistics(self._best_policy, self._folder.best_policy)
         if trainer and trainer.fitted:
             trainer.model.save(self._folder.model)
 
-    def _restore(self, manifest: Manifest, changes: list[provenance.Change]) -> None:
+    def _restore(self, manifest: Manifest, before: dict[str, Any]) -> None:
+        """`before` is what `run.json` held."""
+        changes = provenance.differences(before, self._info, manifest["env_steps"])
         try:
             restored = self._load(manifest)
         except InputError as error:
@@ -377,6 +400,12 @@ class Run:
             self._mark_inexact("The environment cannot be restored: its episode restarts.")
         elif self._doubt:
             self._mark_inexact(f"The environment is restored only in part: {self._doubt}.")
+        if lost := self._loop.own_state.lost:
+            self._mark_inexact(
+                f"{', '.join(lost)} cannot be restored; keep such state in get_extra_state."
+            )
+        if doubt := hardware.doubt_about_resuming(before, self._info):
+            self._mark_inexact(doubt)
 
     def _mark_inexact(self, reason: str) -> None:
         self._info["exact"] = False
@@ -396,7 +425,10 @@ class Run:
             self._best_policy.network.load_state_dict(state["best_policy"])
             if statistics := state.get("best_statistics"):
                 self._best_policy.statistics = normalising.Statistics(*statistics)
-            return self._loop.load_state_dict(state["loop"])
+            restored = self._loop.load_state_dict(state["loop"])
+        if "generators" not in state["loop"]:
+            self._unstored_generators = self._loop.generators.state_dict()
+        return restored
 
     def _write_info(self, status: str, error: str | None = None) -> None:
         progress: dict[str, Any] = {"status": status, "error": error, "env_steps": self.env_steps}

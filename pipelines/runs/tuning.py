@@ -1,8 +1,11 @@
 """How a run computes: eagerly or tuned, in which precision, and on how many threads."""
 
 import logging
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import torch
 
 from mbrl.compiler import Compiler
 from mbrl.envs.making import Factory
@@ -13,6 +16,7 @@ from mbrl.settings import value_at
 from pipelines.config.schema import RunConfig
 from pipelines.loops import Loop, loop_for
 from pipelines.loops.offline import OfflineLoop
+from pipelines.loops.own_state import users_parts
 from pipelines.runs import hardware
 from world_models.planning.searches import Search
 
@@ -47,20 +51,29 @@ def open_loop(
     loop.config = config.model_copy(
         update={"compile": mode, "precision": precision, "threads": threads}
     )
-    if loop.trainer and _fits_beside(loop):
+    # The user's code may draw from the global generators, which two threads would race for.
+    if loop.trainer and _fits_beside(loop) and not users_parts(loop.trainer.fitters):
         loop.trainer.start_thread()
     return loop
 
 
-def computing(loop: Loop) -> AbstractContextManager[None]:
-    """The processor settings under which the loop advances. The engine has threads of its own."""
+@contextmanager
+def computing(loop: Loop) -> Iterator[None]:
+    """The generators and processor settings of the loop. The engine has threads of its own."""
     threads = 1 if _is_native(loop.compiler) else (loop.config.threads or 1) - _fits_beside(loop)
-    return hardware.computing(threads)
+    with hardware.computing(threads), loop.generators.in_use():
+        yield
 
 
 def describe(loop: Loop) -> dict[str, Any]:
     """For `run.json`."""
     return {"mode": loop.config.compile, "left_eager": sorted(loop.compiler.left_eager)}
+
+
+def instructions(loop: Loop) -> str:
+    """The instruction sets of PyTorch and of the engine, which decide the last bits."""
+    engine = [loop.compiler.engine.instructions] if _is_native(loop.compiler) else []
+    return ", ".join([torch.backends.cpu.get_cpu_capability(), *engine])
 
 
 def survey(loop: Loop) -> None:

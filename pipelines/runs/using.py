@@ -11,12 +11,13 @@ import numpy as np
 from mbrl import kept_code
 from mbrl.envs import normalising
 from mbrl.envs.adapted import Adapted
-from mbrl.envs.evaluation import Converted, Player, mean_outcome, play_episodes
-from mbrl.envs.making import EnvSettings, Factory, make_env
+from mbrl.envs.evaluation import Converted, Player, play_episodes
+from mbrl.envs.making import EnvSettings, Factory, made_alike, make_env
+from mbrl.envs.outcomes import Outcome, mean_outcome
 from mbrl.errors import InputError
 from mbrl.imports import require_trust
 from mbrl.policy import Policy, stored_statistics
-from mbrl.randomness import derive_seeds
+from mbrl.randomness import GlobalGenerators, derive_seeds
 from mbrl.settings import Settings
 from mbrl.storage import reading
 from pipelines.config.presets import task_layers
@@ -24,7 +25,7 @@ from pipelines.config.resolving import layered, read_config
 from pipelines.config.schema import NO_TASK
 from pipelines.runs import hardware
 from pipelines.runs.folder import RunFolder
-from pipelines.runs.video import recording
+from pipelines.runs.video import prepare, recording
 from world_models.planning.planner import load_any_policy
 
 log = logging.getLogger("mbrl")
@@ -61,7 +62,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play a run's policy without exploration noise: `returns`, `lengths` and `mean_return`.
 
-    `info` has the means of the scalars that the episodes ended with, such as `is_success`.
+    `info` has the means of the scalars that the episodes ended with, such as `is_success`,
+    and of the sums of those that changed along an episode, such as `cost_sum`.
     `env` is the id of another task to play on, or a factory that takes the place of the run's own.
     """
     if not 1 <= episodes <= 1_000_000 or seed < 0:
@@ -69,10 +71,8 @@ def evaluate(
     folder = RunFolder.existing(path)
     config = read_config(folder.config)
     with reading(folder.config):
-        settings, max_steps = (
-            EnvSettings.model_validate(config["env"]),
-            int(config["eval_max_steps"]),
-        )
+        settings = EnvSettings.model_validate(config["env"])
+        max_steps, runs_seed = int(config["eval_max_steps"]), int(config["seed"])
     if settings.id == NO_TASK and env is None:
         raise InputError(f"{path} learned from data alone; name a task to play on with --env")
     factory = None if isinstance(env, str) else env
@@ -83,24 +83,30 @@ def evaluate(
     policy = load_policy(path, trust, best=best)
     with ExitStack() as stack:
         stack.enter_context(hardware.computing(threads=1))
-        if video is None:
-            task = stack.enter_context(closing(Adapted(make_env(settings, factory), settings)))
-            after_step = None
-        else:
-            task, after_step = stack.enter_context(recording(settings, factory, Path(video)))
+        stack.enter_context(GlobalGenerators(seed, "stored policy").in_use())
+        if video is not None:
+            prepare()  # before the environment's module is imported
+        with made_alike(settings, factory, runs_seed):
+            if video is None:
+                task = stack.enter_context(closing(Adapted(make_env(settings, factory), settings)))
+                after_step = None
+            else:
+                task, after_step = stack.enter_context(recording(settings, factory, Path(video)))
         player: Player = policy
         if task.adapter.to_json() != policy.adapter.to_json():
             if env is None and not config.get("offline"):
                 raise InputError(f"{settings.id} has other spaces than this policy was made for")
             player = Converted(policy, policy.adapter, task, settings.id)
-        if task.statistics and not policy.statistics:
+        if task.statistics and not (policy.statistics and policy.statistics.wrappers):
             log.warning("This run stored no statistics for its wrappers, so they start afresh.")
-        if policy.statistics and not task.statistics:
-            raise InputError(f"this policy needs the normalising wrappers that {settings.id} lacks")
-        with reading(path):
-            stack.enter_context(normalising.fixed_at(task.env, policy.statistics))
-        seeds, outcomes = derive_seeds(seed, "stored policy", episodes), list[dict[str, float]]()
-        returns, lengths = play_episodes(task, player, seeds, max_steps, after_step, outcomes)
+        if policy.statistics:
+            normalising.check_has_wrappers(task.env, policy.statistics, settings.id)
+        with reading(path), normalising.fixed_at(task.env, policy.statistics):
+            pass  # a state that does not fit is the stored file's fault
+        seeds, outcomes = derive_seeds(seed, "stored policy", episodes), list[Outcome]()
+        returns, lengths = play_episodes(
+            task, player, seeds, max_steps, after_step, outcomes, policy.statistics
+        )
     scores = {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}
     return scores | {"info": mean_outcome(outcomes)}
 

@@ -144,10 +144,15 @@ def test_an_onnx_file_carries_the_wrappers_statistics_or_is_refused():
         pipelines.export("other", onnx="other.onnx")
 
 
-class GlobalDraws(toy_envs.Point):
+class OwnDraws(toy_envs.Point):
+    """Its generator is seeded, and is not in its snapshot."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
     def reset(self, **options):
         super().reset(**options)
-        self.x = np.random.uniform(-1, 1)
+        self.x = self.rng.uniform(-1, 1)
         return np.float32([self.x]), {}
 
 
@@ -166,7 +171,7 @@ class LongAndForgetful(toy_envs.Counter):
     def load_state_dict(self, state): ...
 
 
-@pytest.mark.parametrize("env", [GlobalDraws, LongAndForgetful])
+@pytest.mark.parametrize("env", [OwnDraws, LongAndForgetful])
 def test_exactness_is_earned_in_a_trial(env, caplog):
     finish(tiny_run(env=env, steps=23))
     finish(pipelines.resume("run", env, steps=25))
