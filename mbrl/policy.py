@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mbrl import storage
+from mbrl import outputs, storage
 from mbrl.envs import normalising
 from mbrl.envs.making import Env
 from mbrl.envs.normalising import Statistics
@@ -94,7 +94,14 @@ class Policy:
         kept.statistics = self.statistics
         return kept
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: outputs.PathLike) -> None:
+        """It replaces only what an earlier `save` of a policy wrote there."""
+        output = outputs.Output(folder, "Policy.save", [_STATISTICS])
+        output.write(files_with_statistics(self))
+        if not self.statistics:  # an earlier policy's must not pass for this one's
+            Path(folder, _STATISTICS).unlink(missing_ok=True)
+
+    def files(self) -> dict[str, bytes]:
         settings: Any = self.network.settings
         description = {
             "format": FORMAT,
@@ -102,7 +109,7 @@ class Policy:
             "network": settings.model_dump(mode="json"),
             "spaces": self.adapter.to_json(),
         }
-        storage.save_module(folder, "policy", description, self.network)
+        return storage.module_files("policy", description, self.network)
 
     @classmethod
     def load(cls, folder: Path) -> "Policy":
@@ -126,13 +133,9 @@ def _in_evaluation_mode(module: nn.Module) -> nn.Module:
     return twin
 
 
-def save_with_statistics(policy: Policy, folder: Path) -> None:
-    if policy.statistics:
-        folder.mkdir(parents=True, exist_ok=True)
-        storage.write_atomically(folder / _STATISTICS, storage.encode_tree(policy.statistics))
-    else:
-        (folder / _STATISTICS).unlink(missing_ok=True)
-    policy.save(folder)
+def files_with_statistics(policy: Policy) -> dict[str, bytes]:
+    statistics = {_STATISTICS: storage.encode_tree(policy.statistics)} if policy.statistics else {}
+    return statistics | policy.files()
 
 
 def stored_statistics(folder: Path) -> Statistics | None:

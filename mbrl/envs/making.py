@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from mbrl import redaction
 from mbrl.errors import InputError, describe, unknown
 from mbrl.imports import import_extra, import_module, import_object, is_import_path
 from mbrl.randomness import GlobalGenerators
@@ -93,6 +94,8 @@ class EnvSettings(Settings):
 
 def make_env(settings: EnvSettings, factory: Factory | None = None, **overrides: Any) -> Env:
     """The wrapped environment. `factory` takes the place of the id; `overrides` join `kwargs`."""
+    for key in redaction.missing(settings.model_dump(), "env"):
+        raise InputError(f"cannot make {settings.id}: the secret in {key} was not stored")
     factory, wrappers = _import_code(settings, factory)
     env = None
     if settings.atari:  # the preprocessing does the repeating

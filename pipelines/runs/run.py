@@ -21,7 +21,7 @@ from mbrl.envs.spaces import Adapter
 from mbrl.envs.trials import doubt_about_restoring
 from mbrl.errors import InputError, RunError, describe
 from mbrl.learners.base import Learner
-from mbrl.policy import Policy, save_with_statistics
+from mbrl.policy import Policy, files_with_statistics
 from mbrl.randomness import GlobalGenerators
 from mbrl.settings import falls_due
 from mbrl.storage import reading
@@ -322,7 +322,7 @@ class Run:
             with (
                 self._loop.clock("video"),
                 made_alike(config.env, self._factory, config.seed),
-                video.recording(config.env, self._factory, file) as (env, add),
+                video.recording(config.env, self._factory, file, "a run") as (env, add),
             ):
                 env.adapter = self._loop.eval_env.adapter  # which may have the data's origin
                 play_episodes(
@@ -366,14 +366,14 @@ class Run:
             self._mirror.request()
 
     def _write_results(self) -> None:
-        trainer = self._loop.trainer
+        folder, trainer = self._folder, self._loop.trainer
         with self._loop.looking_on():
             self.policy.statistics = self._loop.statistics()
-        save_with_statistics(self.policy, self._folder.policy)
+        folder.write_into(folder.policy, files_with_statistics(self.policy))
         if self._epoch:
-            save_with_statistics(self._best_policy, self._folder.best_policy)
+            folder.write_into(folder.best_policy, files_with_statistics(self._best_policy))
         if trainer and trainer.fitted:
-            trainer.model.save(self._folder.model)
+            folder.write_into(folder.model, trainer.model.files())
 
     def _restore(self, manifest: Manifest, before: dict[str, Any]) -> None:
         """`before` is what `run.json` held."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +36,18 @@ def load_policy(path: str | os.PathLike[str], trust: bool = False, *, best: bool
 
     Only a planner's can name the user's code, through its model, and then it needs `trust`.
     """
-    source = Path(path)
+    source, task = Path(path), None
     with reading(path):
         if not (source / "policy.json").is_file():
             folder = RunFolder.existing(path)
             source = folder.best_policy if best else folder.policy
+            with suppress(InputError):  # a policy opens without it
+                task = read_config(folder.config).get("env")
         if not (source / "policy.json").is_file():
             raise InputError(f"{path} has no {source.name.replace('_', ' ')} yet")
     if trust:
         kept_code.offer(Path(path))
-    policy = load_any_policy(source, trust)
+    policy = load_any_policy(source, trust, task)
     policy.statistics = stored_statistics(source)
     return policy
 
