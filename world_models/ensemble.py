@@ -29,6 +29,7 @@ class Ensemble(nn.Module, ABC):
 
     Settings: ClassVar[type[ModelSettings]] = ModelSettings
     choices: tuple[int, ...] = ()  # of a discrete action's components
+    has_blanks = False  # whether the outcomes given to `loss` may hold NaN for what nobody saw
     lowest: Tensor
     highest: Tensor
 
@@ -100,7 +101,11 @@ class Ensemble(nn.Module, ABC):
         """Each member's loss, [E]."""
         (error, log_variance), settings = self.errors(x, outcome), self.settings
         options = settings.variance_weighting, settings.huber, self.censored(outcome)
-        return gaussian_loss(error, log_variance, *options).mean((1, 2))
+        if not self.has_blanks:
+            return gaussian_loss(error, log_variance, *options).mean((1, 2))
+        blank = outcome.isnan()
+        losses = gaussian_loss(torch.where(blank, 0.0, error), log_variance, *options)
+        return torch.where(blank, 0.0, losses).mean((1, 2))
 
     @torch.no_grad()
     def take(self, source: "Ensemble", chosen: Tensor) -> None:

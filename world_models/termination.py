@@ -53,7 +53,12 @@ class PoleTip(nn.Module):
 
 
 class Classifier(nn.Module):
-    """A learned rule, for tasks that we know nothing about."""
+    """A learned rule, for tasks that we know nothing about.
+
+    Where the data's endings have no next observation it is `blind`, and judges by (s, a) alone.
+    """
+
+    blind: Tensor
 
     def __init__(self, obs_size: int, action_size: int, rng: np.random.Generator) -> None:
         super().__init__()
@@ -61,8 +66,14 @@ class Classifier(nn.Module):
         self.actions = Normaliser(action_size)  # the identity, unless the action range has changed
         shape = NetworkSettings(hidden=(64, 64), activation="hardswish")
         self.network = MLP(2 * obs_size + action_size, 1, shape, rng)
+        self.register_buffer("blind", torch.tensor(False))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        state.setdefault(f"{prefix}blind", torch.tensor(False))  # earlier releases stored none
+        super()._load_from_state_dict(state, prefix, *others)
 
     def logits(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        next_obs = torch.where(self.blind, obs, next_obs)
         inputs = torch.cat(
             [self.states(next_obs), self.changes(next_obs - obs), self.actions(action)], dim=-1
         )

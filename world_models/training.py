@@ -149,7 +149,10 @@ class ModelTrainer:
         starts = x[:, :size].numpy()[begins | (numbers < replay.streams)]
         self.model.starts = np.concatenate([self.model.starts, starts])[-_KEPT_STARTS:]
         self._moments["inputs"].add(x.numpy())
-        self._moments["targets"].add((outcome - ensemble.baseline(x)).numpy())
+        targets, seen = (outcome - ensemble.baseline(x)).numpy(), ~data.unobserved(numbers)
+        if seen.any() and not seen.all():  # their rewards count, and their states shift no mean
+            targets[~seen, :size] = targets[seen, :size].mean(0)
+        self._moments["targets"].add(targets)
         self._moments["states"].add(torch.cat([x[:, :size], outcome[:, :size]]).numpy())
         self._moments["changes"].add((outcome[:, :size] - x[:, :size]).numpy())
 

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from mbrl.data.endings import unobserved
 from mbrl.data.transitions import Transitions
 from mbrl.envs.spaces import Adapter
 from mbrl.imports import is_import_path
@@ -61,6 +62,9 @@ class Claims:
         model, config = loop.trainer.model, loop.config
         own_rows = min(max(loop.env_steps // config.env.action_repeat, 1), _MOST_ROWS)
         steps = loop.replay.typical(_MOST_ROWS if config.offline else own_rows)
+        if not (seen := ~unobserved(steps, loop.adapter.obs_size)).any():
+            return
+        steps = Transitions(*(field[seen] for field in steps))
         for kind, fault in ("reward", _reward_fault), ("termination", _termination_fault):
             path = getattr(model.settings, kind)
             if is_import_path(path) and (text := fault(model, steps)):

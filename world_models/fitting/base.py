@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mbrl.compiler import Tuned
+from mbrl.data.endings import unobserved
 from mbrl.data.moments import Moments
 from mbrl.data.replay import Replay
 from mbrl.deferred import Take
@@ -41,13 +42,27 @@ class Data(NamedTuple):
     def windows(self, numbers: np.ndarray, length: int) -> tuple[Take, Tensor]:
         """From [..., B]: the rows [..., length, B, W] of the steps that follow each other.
 
-        The flags [..., length, B] are false past an episode's end, where its last row is repeated.
+        The flags [..., length, B] are false past an episode's end, where its last row is repeated,
+        and at an ending whose next observation was not recorded.
         """
         following, used = self.replay.window_numbers(numbers, length, self.stop)
+        used &= ~self.unobserved(following)
         return self.rows(following), torch.from_numpy(used)
 
     def newest(self, count: int) -> np.ndarray:
-        return np.arange(max(self.first, self.stop - count), self.stop)
+        """Of those whose next observation is known."""
+        numbers = np.arange(max(self.first, self.stop - count), self.stop)
+        return numbers[~self.unobserved(numbers)]
+
+    def endings(self) -> np.ndarray:
+        return self.replay.endings(self.first, self.stop)
+
+    def unobserved(self, numbers: np.ndarray) -> np.ndarray:
+        """Which of those rows are endings whose next observation was not recorded."""
+        replay = self.replay
+        found: np.ndarray = replay.slots[numbers % replay.capacity, -2] > 0
+        found[found] = unobserved(replay[numbers[found]], replay.observed_size)
+        return found
 
 
 class Fitter(nn.Module, ABC):

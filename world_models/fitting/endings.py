@@ -15,6 +15,8 @@ from mbrl.nn.optimiser import Adam
 from world_models.fitting.base import Data, Fitter, descend, falling_rates
 from world_models.termination import Classifier
 
+_FEW = 0.1  # the share of endings that may be skipped for lack of a next observation
+
 
 class ClassifierFitter(Fitter):
     """Trains the learned termination rule. Endings are rare, so each batch has extra ones."""
@@ -46,10 +48,17 @@ class ClassifierFitter(Fitter):
         return loss.detach()
 
     def fit(self, data: Data, first: bool) -> dict[str, float]:
-        endings = data.replay.endings(data.first, data.stop)
+        endings = data.endings()
+        unseen = data.unobserved(endings)
+        blind = bool(unseen.sum() > _FEW * len(endings))
+        self.classifier.blind.fill_(blind)
+        skipped = endings[unseen & (not blind)]
+        endings = np.setdiff1d(endings, skipped)
 
         def draw() -> np.ndarray:
             numbers = self.rng.integers(data.first, data.stop, self.ROWS)
+            if len(skipped):
+                numbers[np.isin(numbers, skipped)] = self.rng.choice(endings)
             if len(endings):
                 numbers[: self.ENDINGS] = self.rng.choice(endings, self.ENDINGS)
             return numbers

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from mbrl.compiler import Compiler
+from mbrl.data.endings import unobserved
 from mbrl.data.moments import Moments
+from mbrl.data.transitions import Transitions
 from mbrl.imports import is_import_path
 from mbrl.nn.optimiser import Adam
 from mbrl.settings import find_kind
@@ -50,7 +52,20 @@ class EnsembleFitter(Fitter):
 
     def _learn_from(self, rate: Tensor, rows: Tensor, *drawn: Any) -> Tensor:
         self.optimiser.rate.copy_(rate)
-        return self.learn(*self.ensemble.pairs(rows), *drawn)
+        x, outcome = self.ensemble.pairs(rows)
+        if self.ensemble.has_blanks:
+            outcome = self._only_what_was_seen(rows, x, outcome)
+        return self.learn(x, outcome, *drawn)
+
+    @torch.no_grad()
+    def _only_what_was_seen(self, rows: Tensor, x: Tensor, outcome: Tensor) -> Tensor:
+        """Our loss skips a blank. Any other gets the member's own mean there, so no error."""
+        ensemble, size = self.ensemble, self.ensemble.obs_size
+        steps = Transitions.from_rows(rows, size * (1 + ensemble.settings.memory))
+        ours = type(self) is EnsembleFitter and type(ensemble).loss is Ensemble.loss
+        filler = torch.nan if ours else ensemble.outcome(x, ensemble(x)[0])[..., :size]
+        states = torch.where(unobserved(steps, size)[..., None], filler, outcome[..., :size])
+        return torch.cat([states, outcome[..., size:]], dim=-1)
 
     def learn(self, x: Tensor, outcome: Tensor, *drawn: Any) -> Tensor:
         """One gradient step for all members. Gives the mean loss."""
@@ -68,6 +83,7 @@ class EnsembleFitter(Fitter):
 
     def fit(self, data: Data, first: bool) -> dict[str, float]:
         self._losses = []
+        self.ensemble.has_blanks = bool(data.unobserved(data.endings()).any())
         figures: dict[str, float] = self.settings.proceed(self, data, first)
         return figures | {
             "loss": float(np.mean(self._losses[-20:])),
