@@ -189,50 +189,60 @@
       critic_clipping: {value: null, norm: 100}
     model: {sample: none, gradient: {neighbours: 3, pool: 1000, batch_size: 64}}
 
-# MACURA (Data-Science-in-Mechanical-Engineering/macura).
+# MACURA (Data-Science-in-Mechanical-Engineering/macura). Except on HalfCheetah, its targets move by
+# 0.005 at every fourth update. Ours move a quarter as far at every update.
 - algorithms: [macura]
   settings:
     replay.updates_per_step: 20
-    learner: {actor.hidden: [1024, 1024], critic.hidden: [1024, 1024]}
-    model.fit.elites: null
+    learner: {actor.hidden: [1024, 1024], critic.hidden: [1024, 1024], target_rate: 0.00125}
+    model.fit: {elites: null, learning_rate: 3e-4, weight_decay: [5e-5], patience: 10}
     rollouts: {length: 10, cut: {}}
 
 - algorithms: [macura]
   tasks: [Hopper-v*]
   settings:
+    steps: 150000
     replay: {updates_per_step: 30, batch_size: 256}
     learner: {actor_rate: 3e-4, critic_rate: 3e-4, temperature.entropy_per_action: 0}
     rollouts.cut: {factor: 30, quantile: 0.9}
+    model.fit.patience: 5
 
 - algorithms: [macura]
   tasks: [Walker2d-v*]
   settings:
+    steps: 200000
     replay: {updates_per_step: 30, batch_size: 512}
-    learner: {actor_rate: 7e-5, critic_rate: 7e-5, temperature.entropy_per_action: -0.166667}
-    rollouts.cut: {factor: 0.3, quantile: 0.95}
+    learner: {actor_rate: 7e-5, critic_rate: 7e-5}
+    learner.temperature: {learning_rate: 7e-5, entropy_per_action: -0.166667}
+    rollouts: {keep: 12, cut: {factor: 0.3, quantile: 0.95}}
     model.hidden: [400, 400, 400, 400]
 
 - algorithms: [macura]
   tasks: [HalfCheetah-v*]
   settings:
+    steps: 400000
     replay: {updates_per_step: 10, batch_size: 256}
     learner: {actor_rate: 3e-4, critic_rate: 3e-4, temperature.entropy_per_action: -0.666667}
     rollouts.cut: {factor: 2, quantile: 0.95}
     rollouts.starts: 50000
+    learner.target_rate: 0.005
+    model.fit.patience: 5
 
 - algorithms: [macura]
   tasks: [Ant-v*]
   settings:
     replay: {updates_per_step: 20, batch_size: 512}
-    learner: {actor_rate: 1e-4, critic_rate: 1e-4, temperature.entropy_per_action: -0.125}
+    learner: {actor_rate: 1e-4, critic_rate: 1e-4}
+    learner.temperature: {learning_rate: 1e-4, entropy_per_action: -0.125}
     rollouts.cut: {factor: 5, quantile: 0.95}
 
 - algorithms: [macura]
   tasks: [Humanoid-v*]
   settings:
     replay: {updates_per_step: 20, batch_size: 512}
-    learner: {actor_rate: 1e-4, critic_rate: 1e-4, temperature.entropy_per_action: -0.588235}
-    rollouts.cut: {factor: 5, quantile: 0.95}
+    learner: {actor_rate: 1e-4, critic_rate: 1e-4}
+    learner.temperature: {learning_rate: 1e-4, entropy_per_action: -0.588235}
+    rollouts: {keep: 20, cut: {factor: 5, quantile: 0.95}}
     model.hidden: [400, 400, 400, 400]
     learner.actor.hidden: [2048, 2048]
     learner.critic.hidden: [2048, 2048]
