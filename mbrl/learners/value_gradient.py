@@ -41,7 +41,6 @@ class ValueGradient(SoftLearner):
     Settings = ValueGradientSettings
     settings: ValueGradientSettings
     uses_model = True
-    _logged: Metrics  # from `losses` to `learn`
 
     def draw_later(self, steps: int, rows: int) -> tuple[Any, ...]:
         horizon = count_at(self.settings.horizon, self.env_steps)
@@ -50,8 +49,8 @@ class ValueGradient(SoftLearner):
 
     def losses(
         self, batch: Batch, action_noise: Tensor, model_noise: Noise
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The critics' loss, the actor's loss, the mean entropy, and the rows dropped."""
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
+        """The critics' loss, the actor's loss, the mean entropy, the rows dropped, and metrics."""
         settings = self.settings
         replayed = settings.start == "transition"
         start, ended = (batch.next_obs[0], batch.terminated) if replayed else (batch.obs, None)
@@ -80,7 +79,7 @@ class ValueGradient(SoftLearner):
         targets = returns(target_values.detach().amin(0)) - bonuses[:-1]
         named = {"every_step": len(rewards), "first_step": 1}
         n = min(len(rewards), int(named.get(str(settings.critic_on), settings.critic_on)))
-        bounded, self._logged = self.bounded(targets[:n].flatten(), weight[:n].flatten())
+        bounded, logged = self.bounded(targets[:n].flatten(), weight[:n].flatten())
         critic_loss = self.critic_loss(
             torch.cat(obs[:n]), torch.cat(actions[:n]), bounded, weight[:n].flatten()
         )
@@ -89,10 +88,9 @@ class ValueGradient(SoftLearner):
         values = target_values if source == "target" else self.critics(*reached)
         gains = weight * returns(values.amin(0) if reduction == "min" else values.mean(0))
         actor_loss = -(gains if settings.actor_on == "every_step" else gains[0]).mean()
-        return critic_loss, actor_loss, -path.log_probs[0].mean(), (~path.finite).sum()
+        return critic_loss, actor_loss, -path.log_probs[0].mean(), (~path.finite).sum(), logged
 
     def learn(self, batch: Batch, action_noise: Tensor, model_noise: Noise) -> Metrics:
-        critic_loss, actor_loss, entropy, dropped = self.losses(batch, action_noise, model_noise)
-        logged: Metrics = vars(self).pop("_logged", {})
+        *losses, dropped, logged = self.losses(batch, action_noise, model_noise)
         self.report(dropped_rows=dropped)
-        return self.improve_together(critic_loss, actor_loss, entropy) | logged
+        return self.improve_together(*losses) | logged
