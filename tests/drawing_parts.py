@@ -4,6 +4,7 @@ import itertools
 import random
 from collections import deque
 
+import gymnasium as gym
 import numpy as np
 import torch
 import toy_envs
@@ -91,3 +92,11 @@ class Counting(SAC):
     def __init__(self, settings, context):
         super().__init__(settings, context)
         self.ticks = itertools.count()
+
+
+class Tally(gym.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return *super().step(action)[:4], {"steps": self.steps}

@@ -122,7 +122,7 @@ def _precision(config: RunConfig, compiler: Compiler, resumed: bool) -> str:
     if _is_native(compiler):
         if not library.has_bfloat16():
             log.warning(
-                "This processor has no bfloat16, so it is emulated, which is slower than float32."
+                "The engine here has no bfloat16, so it is emulated, which is slower than float32."
             )
         return "bfloat16"
     if not resumed:

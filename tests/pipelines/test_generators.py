@@ -138,3 +138,23 @@ def test_a_policy_acts_in_evaluation_mode_and_leaves_the_flags():
         assert np.array_equal(run.policy(seen), expected)
         assert all(module.training for module in actor.modules())
         actor.network = layers
+
+
+def test_a_fit_follows_its_seed_and_the_caller_keeps_its_generators():
+    finish(tiny_run(steps=200, warmup=200, eval_every=200, checkpoint_every=200))
+    settings = {"model.fit.kind": "drawing_parts:Jittering", "model.fit.first_steps": 5}
+    scores = []
+    for out in ("first", "second"):
+        drawing_parts.noise()
+        before = global_state()
+        scores.append(pipelines.fit("run", out, settings=settings | {"model.hidden": [8]})["rmse"])
+        assert same(global_state(), before)
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.full
+def test_actors_send_back_their_wrappers_state():
+    wrappers = [{"path": "drawing_parts:Tally"}]
+    settings = {"env.wrappers": wrappers, "unroll.ray.actors": 1, "unroll.lag": 1}
+    (report,) = finish(tiny_run("impala", settings=settings, steps=28, warmup=0, eval_every=28))
+    assert report.metrics["eval/steps"] == 28 + report.metrics["eval/length"]

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,16 +54,24 @@ def test_auto_takes_bfloat16_only_in_the_engine_on_a_processor_that_has_it(
 
 
 @pytest.mark.parametrize(
-    ("amx", "lent", "expected"),
-    [(True, True, "amx-bf16"), (True, False, "avx512"), (False, False, "avx512-bf16")],
+    ("name", "features", "lent", "expected"),
+    [
+        ("Intel Xeon Gold 6455B", ["avx512_bf16", "amx_bf16"], True, "amx-bf16"),
+        ("Intel Xeon Gold 6455B", ["avx512_bf16", "amx_bf16"], False, "avx512"),
+        ("Intel Xeon Gold 6455B", ["avx512_bf16"], False, "avx512"),
+        ("AMD Ryzen 7 8845HS", ["avx512_bf16"], False, "avx512-bf16"),
+        ("Apple M2 Max", ["bf16"], False, "baseline"),
+        ("Neoverse V1", ["bf16"], False, "neon-bf16"),
+    ],
 )
-def test_a_processor_with_amx_never_multiplies_bfloat16_in_vectors(
-    monkeypatch, amx, lent, expected
+def test_bfloat16_is_multiplied_only_where_that_is_faster(
+    monkeypatch, name, features, lent, expected
 ):
-    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX512")
-    monkeypatch.setattr(
-        "torch.cpu.get_capabilities", lambda: {"avx512_bf16": True, "amx_bf16": amx}
-    )
+    level = "DEFAULT" if "bf16" in features else "AVX512"
+    found = {"cpu_name": name, "amx_bf16": False} | dict.fromkeys(features, True)
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: level)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: found)
+    monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(library, "_amx_is_lent", lambda: lent)
     assert library.instruction_set() == expected
 
@@ -133,15 +143,67 @@ def test_an_experiment_says_that_its_runs_will_be_eager():
     assert (done.stdout + done.stderr).count("no C++ compiler") == 1
 
 
-def test_the_library_is_built_once_for_each_processor(monkeypatch):
-    Path("cxx").write_text('#!/bin/sh\necho >> builds\nfor last; do :; done\necho > "$last"\n')
+@pytest.fixture
+def builds(monkeypatch):
+    """A compiler that notes its arguments, lacks the flag in `$UNKNOWN`, and writes a stand-in."""
+    Path("cxx").write_text(
+        '#!/bin/sh\necho "$@" >> builds\nfor last; do\n'
+        '[ "$last" = "$UNKNOWN" ] && echo "error: unknown $last" >&2 && exit 1\n'
+        'done\necho library > "$last"\n'
+    )
     Path("cxx").chmod(0o755)
     monkeypatch.setenv("CXX", os.path.abspath("cxx"))
     monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    return lambda: Path("builds").read_text().splitlines()
+
+
+@pytest.mark.parametrize("damaged", [b"", b"libr", b"librarz\n"])
+def test_a_damaged_library_is_built_again(builds, damaged):
+    library.build("avx2").write_bytes(damaged)
+    assert library.build("avx2").read_text() == "library\n" and len(builds()) == 2
+
+
+@pytest.mark.parametrize(
+    ("best", "unknown", "expected"),
+    [
+        ("avx512-bf16", "-mavx512bf16", "avx512"),
+        ("amx-bf16", "-DMBRL_AMX", "avx512"),
+        ("avx512-bf16", "-mavx512vl", "avx2"),
+        ("neon-bf16", "-march=armv8.2-a+bf16", "baseline"),
+    ],
+)
+def test_the_best_set_that_the_compiler_knows_is_built(
+    monkeypatch, builds, caplog, best, unknown, expected
+):
+    monkeypatch.setenv("UNKNOWN", unknown)
+    monkeypatch.setattr(library, "instruction_set", lambda: best)
+    assert library.buildable(best) == expected and not library.has_bfloat16()
+    assert caplog.text.count(f"uses {expected} in place of {best}") == 1
+
+
+def test_cxx_is_a_command(monkeypatch, builds):
+    monkeypatch.setenv("CXX", "env ./cxx -O3 '-DA=b c'")
+    library.build("baseline")
+    subprocess.run([library.compiler_program(), "out"], check=True)
+    assert builds()[0].startswith("-O3 -DA=b c -std=") and builds()[1] == "-O3 -DA=b c out"
+    monkeypatch.delenv("CXX")
+    usual = library.compiler_command()
+    monkeypatch.setenv("CXX", "")
+    assert library.compiler_command() == usual
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="libstdc++ is Linux's")
+def test_the_library_needs_no_recent_libstdcxx():
+    content = library.build(library.buildable(library.instruction_set())).read_bytes()
+    assert max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", content)), default=0) <= 26
+    assert max(map(int, re.findall(rb"CXXABI_1\.3\.(\d+)", content)), default=0) <= 11
+
+
+def test_the_library_is_built_once_for_each_processor(monkeypatch, builds):
     paths = [library.build(name) for name in ("avx2", "avx2", "avx512")]
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"cpu_name": "another"})
     paths.append(library.build("avx2"))
-    assert len(set(paths)) == len(Path("builds").read_text()) == 3
+    assert len(set(paths)) == len(builds()) == 3
     assert {path.parent for path in paths} == {Path("mbrl-kit").absolute()}
 
 

@@ -100,7 +100,8 @@ class Team {
       if (spins < kSpinsBeforeYielding || std::chrono::steady_clock::now() < until) continue;
       std::unique_lock<std::mutex> lock(mutex_);
       ++asleep_;
-      alarm_.wait(lock, [&] { return jobs_ != seen; });
+      // Not `wait`, which needs GLIBCXX_3.4.30: many conda environments have an older libstdc++.
+      alarm_.wait_for(lock, std::chrono::hours(1), [&] { return jobs_ != seen; });
       --asleep_;
     }
     return jobs_;
