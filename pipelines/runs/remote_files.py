@@ -23,8 +23,9 @@ def connect(url: str) -> tuple[Any, str]:
     """The file system, which remembers no listings, and the path in it."""
     import fsspec
 
-    system, path = fsspec.url_to_fs(url, skip_instance_cache=True)
-    system.dircache.use_listings_cache = False  # SFTP would pass the keyword on to its client
+    # SFTP never does, and would pass the keyword on to its client.
+    options = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
+    system, path = fsspec.url_to_fs(url, **options)
     return system, path
 
 
@@ -49,6 +50,12 @@ class RemoteFiles:
         if self._opened is None:
             self._opened = connect(self.url)
         return self._opened[0]
+
+    def disconnect(self) -> None:
+        """The next use connects anew, which SFTP and FTP do not do of themselves."""
+        if self._opened:
+            self._opened[0].clear_instance_cache()
+        self._opened = None
 
     def _path(self, name: str) -> str:
         assert self._fs and self._opened

@@ -35,7 +35,15 @@ def make_push(config: RunConfig, folder: RunFolder) -> Push | None:
         return None
     if remote.local_path and folder.overlaps(RunFolder(remote.local_path)):
         raise InputError("sync: the target is the run folder itself, or one is part of the other")
-    return lambda: remote.push(folder, config.keep_checkpoints)
+
+    def push() -> None:
+        try:
+            remote.push(folder, config.keep_checkpoints)
+        except Exception:
+            remote.disconnect()
+            raise
+
+    return push
 
 
 def check_free(config: RunConfig) -> bool:

@@ -1,11 +1,13 @@
 import itertools
 import shutil
+import sys
 import threading
 import uuid
 from pathlib import Path
 
 import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from helpers import finish, info, mbrl, python, records, tiny_run, training_state
 from s3_server import s3_server
 
@@ -109,6 +111,34 @@ def test_another_runs_mirror_is_left_alone(url):
     with pytest.raises(InputError, match="holds another run"):
         tiny_run(sync=url, seed=1)
     assert dict(fsspec.get_mapper(url)) == before
+
+
+def test_sftp_gets_no_unknown_keyword_and_a_dropped_connection_is_made_anew(monkeypatch):
+    class Connection(LocalFileSystem):
+        """As fsspec's for SFTP: it takes no other keyword, and stays dead once it has dropped."""
+
+        protocol, dropped = "sftp", False
+
+        def __init__(self):
+            super().__init__()
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return LocalFileSystem._strip_protocol(path.removeprefix("sftp://"))
+
+        def pipe_file(self, path, content):
+            if self.dropped:
+                raise OSError("Socket is closed")
+            super().pipe_file(path, content)
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "sftp", Connection)
+    finish(run := tiny_run(steps=20))
+    push = sync.make_push(run.config.model_copy(update={"sync": "sftp://mirror"}), RunFolder("run"))
+    fsspec.filesystem("sftp").dropped = True
+    with pytest.raises(OSError, match="closed"):
+        push()
+    push()
+    assert training_state("mirror") == training_state("run")
 
 
 @pytest.mark.full
