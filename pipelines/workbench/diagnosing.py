@@ -115,7 +115,8 @@ def diagnose(
             figures["data"] = f"{len(scored.obs):,} steps {source}"
             own = dataset.names != default_names(len(names))
             names = list(dataset.names) if own else names
-        figures |= _accuracy(model, scored, depth, streams["windows"]) | {"names": names}
+        scale = subjects.fitted_deviations(folder) if data is None and not task else None
+        figures |= _accuracy(model, scored, scale, depth, streams["windows"]) | {"names": names}
     if not (model.has_reward and (dataset is None or dataset.has_reward)):
         _forget_reward(figures)
     figures["depth_is_the_runs"] = bool(use and use.depth == figures["depth"])
@@ -136,12 +137,16 @@ def diagnose(
 
 
 def _accuracy(
-    model: WorldModel, steps: Transitions, depth: int, rng: np.random.Generator
+    model: WorldModel,
+    steps: Transitions,
+    scale: np.ndarray | None,
+    depth: int,
+    rng: np.random.Generator,
 ) -> dict[str, Any]:
     replay = as_replay(steps, model.memory)
     follow = bool((steps.truncated & ~steps.terminated).mean() <= _MOST_CUT)
     starts = rng.permutation(len(replay))[:_MOST_ROLLOUTS]
-    return accuracy.one_step_figures(model, remembered(steps, model.memory)) | {
+    return accuracy.one_step_figures(model, remembered(steps, model.memory), scale) | {
         "by_depth": accuracy.depth_figures(model, replay, starts, max(depth, DEPTH) * follow or 1),
         "trajectory": accuracy.trajectory_figures(model, replay, max(depth, SHOWN_DEPTH), rng),
         "depth": depth if follow else 1,

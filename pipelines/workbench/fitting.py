@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,11 +26,11 @@ from pipelines.datasets.columns import Columns
 from pipelines.datasets.dataset import Dataset, as_replay
 from pipelines.datasets.files import npz_bytes
 from pipelines.runs import hardware
-from pipelines.runs.claims import as_model_sees
 from pipelines.runs.data import read_data
 from pipelines.runs.folder import RunFolder
+from pipelines.runs.rewards import paid_by
 from world_models.algorithms.ddppo import all_fitters
-from world_models.diagnostics.accuracy import one_step_figures
+from world_models.diagnostics.accuracy import one_step_figures, target_deviations
 from world_models.ensemble import ENSEMBLES, Ensemble
 from world_models.known_tasks import describe_excess, known_rule, observation_limits, without_excess
 from world_models.model import WorldModel
@@ -121,12 +120,7 @@ def _fitted(
     dataset, adapter = dataset.within(adapter, owner), adapter.centred(dataset.origin)
     model = WorldModel(config.model, adapter, rule, streams["model"]).requires_grad_(False)
     if model.reward and not dataset.has_reward:
-        rewards = as_model_sees(model, "reward", dataset.scaled(adapter, owner))
-        if not np.isfinite(rewards).all():
-            raise InputError(
-                f"model.reward is not finite for step {np.isfinite(rewards).argmin() + 1}"
-            )
-        dataset = replace(dataset, steps=dataset.steps._replace(reward=rewards), has_reward=True)
+        dataset = paid_by(model, dataset, owner)
     model.saw_rewards, model.task = dataset.has_reward, config.env
     _say_what_is_missing(dataset)
     held, how = choose_held_out(dataset, config.held_out, streams["holdout"])
@@ -151,7 +145,9 @@ def _fitted(
     hardware.keep_freed_memory()
     with hardware.computing(threads):
         trainer.begin_fit(replay, 0, lambda: progress and progress(next(made), total))
-        scores = one_step_figures(model, remembered(held_out.scaled(adapter, owner), model.memory))
+        scale = target_deviations(dataset.scaled(adapter, owner))
+        scored = remembered(held_out.scaled(adapter, owner), model.memory)
+        scores = one_step_figures(model, scored, scale)
     if not dataset.has_reward:
         scores["rmse"][-1] = None
     report = {
@@ -164,6 +160,7 @@ def _fitted(
         "action_names": list(dataset.action_names),
         "has_reward": dataset.has_reward,
         "rows_follow": dataset.rows_follow,
+        "deviations": scale.tolist(),
     } | {key: scores[key] for key in ("rmse", "explained", "mean_explained", "termination")}
     return model, held_out, report
 

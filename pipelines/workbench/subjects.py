@@ -80,6 +80,13 @@ def stored_columns(folder: Path) -> Columns:
         return Columns.model_validate((section or {}).get("columns", {}))
 
 
+def fitted_deviations(folder: Path) -> np.ndarray | None:
+    """How all the fit's data varied, against which it scored the held-out steps."""
+    report = folder / fitting.REPORT
+    stored = storage.read_json(report, fitting.FORMAT) if report.is_file() else {}
+    return np.array(stored["deviations"]) if "deviations" in stored else None
+
+
 @contextmanager
 def real_task(folder: Path, task: EnvSettings, model: WorldModel) -> Iterator[Adapted]:
     with closing(Adapted(make_env(task), task)) as env:
