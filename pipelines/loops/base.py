@@ -50,6 +50,7 @@ class Loop(ABC):
         self.streams, self.clock = Streams(config.seed), PhaseClock()
         self.generators = GlobalGenerators(config.seed, "training")
         self._totals: dict[str, list[float]] = {}  # the sum and count of each learner metric
+        self.inputs: dict[str, str] = {}  # a checksum of what each setting's files gave a new run
         self._resources = ExitStack()
         try:
             self.eval_env = self._open_task()

@@ -1,6 +1,7 @@
 """Giving a new run the fitted model, the recorded steps and the actor that its config names."""
 
 import math
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ from mbrl.data.transitions import Transitions
 from mbrl.errors import InputError
 from mbrl.learners.adopting import take_actor
 from pipelines.config.schema import OfflineSettings
+from pipelines.datasets.checksums import checksum
 from pipelines.datasets.dataset import Dataset
 from pipelines.loops.base import Loop
 from pipelines.loops.off_policy import OffPolicyLoop
 from pipelines.loops.offline import OfflineLoop
-from pipelines.runs.claims import as_model_sees
 from pipelines.runs.data import read_data
-from world_models.model import stored_code
+from pipelines.runs.rewards import paid_by
+from world_models.model import read_description, stored_code
 
 
 def take_initial(loop: Loop) -> None:
@@ -33,13 +35,22 @@ def take_initial(loop: Loop) -> None:
         if initial.freeze and loop.trainer.settings.gradient and not fitted.gradient_ensemble:
             raise InputError(f"{initial.model} has no gradient model to freeze")
         loop.trainer.adopt(fitted)
+        loop.inputs["initial.model"] = _of_weights(read_description(Path(initial.model))[0])
     if isinstance(loop, OfflineLoop) and loop.config.offline:
         dataset, loop.unread = loop.unread or read_offline_data(loop.config.offline), None
         _fill_replay(loop, dataset, "the run")
+        loop.inputs["offline.data"] = checksum(dataset.steps)
     elif initial.data and isinstance(loop, OffPolicyLoop):
-        _fill_replay(loop, read_data(initial.data), loop.config.env.id)
+        _fill_replay(loop, dataset := read_data(initial.data), loop.config.env.id)
+        loop.inputs["initial.data"] = checksum(dataset.steps)
     if initial.policy and isinstance(loop, OffPolicyLoop):
         take_actor(loop.learner, loop.adapter, loop.replay, Path(initial.policy))
+        inner = Path(initial.policy, "policy")
+        loop.inputs["initial.policy"] = _of_weights(inner if inner.is_dir() else inner.parent)
+
+
+def _of_weights(folder: Path) -> str:
+    return f"{zlib.crc32((folder / 'weights.safetensors').read_bytes()):08x}"
 
 
 def read_offline_data(settings: OfflineSettings) -> Dataset:
@@ -59,12 +70,9 @@ def _fill_replay(loop: OffPolicyLoop, dataset: Dataset, task: str) -> None:
             f"{source} has no reward to learn from; with an algorithm that has a model, "
             "give one with --set model.reward=module:function"
         )
-    steps = dataset.scaled(adapter, task)
     if loop.trainer and loop.trainer.model.reward:  # the data may come from another task
-        steps = steps._replace(reward=as_model_sees(loop.trainer.model, "reward", steps))
-        if not np.isfinite(steps.reward).all():
-            row = np.isfinite(steps.reward).argmin()
-            raise InputError(f"model.reward is not finite for step {row + 1} of {source}")
+        dataset = paid_by(loop.trainer.model, dataset, task)
+    steps = dataset.scaled(adapter, task)
     # The buffer interleaves its environments, so each gets one stretch. The last is filled up.
     rows = len(steps.obs)
     length = math.ceil(rows / replay.streams)
