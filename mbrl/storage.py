@@ -182,16 +182,6 @@ def module_files(name: str, description: Mapping[str, Any], module: Any) -> dict
     }
 
 
-def save_module(folder: Path, name: str, description: Mapping[str, Any], module: Any) -> None:
-    """Write `weights.safetensors`, then `NAME.json`, whose presence says that both are there."""
-    import safetensors.torch
-
-    folder.mkdir(parents=True, exist_ok=True)
-    tensors = {key: value.detach().cpu().clone() for key, value in module.state_dict().items()}
-    write_atomically(folder / "weights.safetensors", safetensors.torch.save(tensors))
-    write_json(folder / f"{name}.json", description)
-
-
 def load_weights(folder: Path, module: Any) -> None:
     import safetensors.torch
 

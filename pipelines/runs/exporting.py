@@ -93,8 +93,9 @@ def _onnx_bytes(policy: Policy) -> bytes:
         raise InputError("a planner searches at every step, so it has no ONNX form")
     if policy.statistics and policy.statistics.need_the_wrappers:
         raise InputError(
-            "another wrapper changes the observations after NormalizeObservation, so an ONNX "
-            "file could not carry the statistics that this policy needs"
+            "the observations pass a wrapper of your own that has state, or another wrapper after "
+            "NormalizeObservation, so an ONNX file could not carry the statistics that this policy "
+            "needs"
         )
     import_extra("onnxscript", "onnx")
     runtime = import_extra("onnxruntime", "onnx")

@@ -18,7 +18,7 @@ from mbrl.storage import reading
 from pipelines.config import presets, resolving, yaml_files
 from pipelines.config.schema import NO_TASK, RunConfig
 from pipelines.runs import hardware, memory, opening, provenance, recovery, sinks, sync, tuning
-from pipelines.runs.folder import RunFolder
+from pipelines.runs.folder import BusyError, RunFolder
 from pipelines.runs.initial import take_initial
 from pipelines.runs.remote import Remote
 from pipelines.runs.run import Run
@@ -187,8 +187,8 @@ def resume_with(
     try:
         remote.pull(folder)
         return _resume(folder, env, changes | {"sync": remote.url}, began)
-    except InputError:
-        if fresh:
+    except InputError as error:
+        if fresh and not isinstance(error, BusyError):  # or else it is another process's by now
             shutil.rmtree(folder.path, ignore_errors=True)
         raise
 
