@@ -14,10 +14,10 @@ _SHORTEST = 4  # signs of a number that counts as a secret, and of one that is s
 
 # How the name of a secret ends. `max_tokens`, `obs_key` and `low_pass` are ordinary settings.
 _NAME = (
-    r"(?:pass(?:word|wd|phrase|code)s?|pwd|secrets?|token|credentials?|authorization|cookies?"
+    r"(?:pass(?:word|wd|phrase|code)(?![_-]?(?:file|path|env))[\w-]*|pwd|secrets?|token|credentials?|authorization|cookies?"
     r"|auth|jwt|(?<![a-z])pw|(?:(?<!\w)(?<!\w-)|(?:db|user|ftp|ssh|proxy|admin)[_-]?)pass"
     r"|(?:api|app|access|account|auth|client|encryption|licen[cs]e|private|secret|signing|ssh"
-    r"|subscription|wandb)[_-]?keys?(?:[_-]?id)?)(?:[_-]?\d+)?"
+    r"|subscription|wandb)[_-]?keys?(?:[_-]?id)?)(?:[_-]?(?:\d+|value|string))?"
 )
 _SECRET_KEY = re.compile(rf"{_NAME}(?:\.|$)", re.IGNORECASE)
 _SECRET_FLAG = re.compile(rf"--?[\w-]*?{_NAME}", re.IGNORECASE)
@@ -26,7 +26,8 @@ _QUOTED = r"""(?<=')[^']+(?=')|(?<=")[^"]+(?=")|(?<=\{)[^}]+(?=\})"""
 _IN_TEXT = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"://[^\s/:@]*(?:@[^\s/:@]*)?:(?!\d+/)(\S+)@",  # a password may hold any sign, unescaped
+        r"^[\w+]+://[^\s/:@]*:(?!\d+[/ ])(.+)@",
+        r"://?[^\s/:@]*(?:@[^\s/:@]*)?:(?!\d+/)(\S+)@",  # a password may hold any sign, unescaped
         r"\b(?:https?|wss?)://([^\s/:@]+)@",
         r"^[\w.-]+:([^\s@/]+)@[\w(]",
         rf"[?&#](?:[\w.-]*?(?:{_NAME}|signature)|key|sig|code)=([^\s&#'\"]+)",
@@ -34,7 +35,7 @@ _IN_TEXT = [
         rf"{_NAME}['\"]: ?['\"]({_QUOTED})",
         rf"(?<!\S)--[\w-]*?{_NAME} +['\"]?({_QUOTED}|[^\s'\"]+)",
         r"(?:\bBearer|authorization: ?\w+|api-?key:) +([\w.~+/=-]+)",
-        r"\b((?-i:gh[pousr]_|github_pat_|glpat-|hf_|xox[bp]-)[a-z\d_]{20,})",
+        r"\b((?-i:gh[pousr]_|github_pat_|glpat-|hf_|sk-|xox[bp]-)[\w-]{30,}|(?-i:eyJ)[\w.-]{30,})",
     )
 ]
 
@@ -81,6 +82,10 @@ def _secrets_in(settings: Any) -> list[str]:
     return found
 
 
+def _names_secret(key: object) -> bool:
+    return bool(_SECRET_KEY.search(str(key)))
+
+
 def _hide(value: Any, is_secret: bool, found: list[str]) -> Any:
     def hide_group(match: re.Match[str]) -> str:
         found.append(match[1])
@@ -89,7 +94,7 @@ def _hide(value: Any, is_secret: bool, found: list[str]) -> Any:
 
     if isinstance(value, Mapping):
         return {
-            key: _hide(item, is_secret or bool(_SECRET_KEY.search(str(key))), found)
+            _hide(key, False, found): _hide(item, is_secret or _names_secret(key), found)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):  # perhaps a command's words

@@ -12,6 +12,7 @@ from typing import Any
 
 from mbrl.errors import InputError, RunError, describe
 from mbrl.imports import import_extra
+from mbrl.redaction import masked
 from pipelines import ray_session
 from pipelines.experiments.plan import Job, Resources
 from pipelines.experiments.pool import Watch
@@ -93,6 +94,10 @@ def tune_trials(
             tune.report({"env_steps": 0, "return": float("-inf")})
         except (InputError, RunError) as error:  # a restart would only repeat it
             tune.report({"failure": str(error), "env_steps": 0, "return": float("-inf")})
+        except Exception as error:
+            if masked(str(error)) != str(error):  # Ray would print it
+                raise RunError(describe(error)) from None
+            raise
 
     class Watcher(tune.Callback):  # type: ignore[misc, name-defined]
         def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:

@@ -129,7 +129,7 @@ class RunFolder:
 
     def write_info(self, info: dict[str, Any]) -> None:
         """Without secrets, which only `config.yaml` holds."""
-        content = copy.deepcopy({"format": FORMAT} | info)
+        content: dict[str, Any] = copy.deepcopy({"format": FORMAT} | info)
         if "config" in content:
             content["config"] = redaction.redacted(content["config"])
         for notice in content.get("notices", []):

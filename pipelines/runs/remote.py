@@ -27,9 +27,9 @@ class ConflictError(InputError, RunError):
     """The backup holds work that an upload would replace. That may show before or during a run."""
 
 
-def answers(check: Callable[[], None], patience: float) -> bool:
+def answers(check: Callable[[], object], patience: float) -> bool:
     """Raises its conflict. A backup that does not answer holds nothing up: uploads check again."""
-    outcome: Future[None] = Future()
+    outcome: Future[object] = Future()
 
     def ask() -> None:
         try:

@@ -72,8 +72,9 @@ def _check_places(config: RunConfig, folder: RunFolder) -> None:
     initial, backup = config.initial, sync.backup_of(config)
     named = initial.model, initial.data, initial.policy
     inputs = [*filter(None, named), *(config.offline.data if config.offline else ())]
-    for place in filter(None, (folder.path, backup and backup.local_path)):
-        outputs.refuse_input_folder(place, inputs)
+    outputs.refuse_input_folder(folder.path, inputs)
+    if backup and backup.local_path:
+        outputs.refuse_input_folder(backup.local_path, inputs)
     sync.check_free(config)
 
 

@@ -33,14 +33,15 @@ def test_a_secret_inside_a_text_goes_and_the_rest_stays(text):
     assert redacted(text.format("hunter2")) == expected == redacted(expected)
 
 
-@pytest.mark.parametrize("password", ["p@ss", "a/b#c?d", "x:y", "it's", "%40%2F", "1234"])
+@pytest.mark.parametrize("password", ["p@ss", "a/b#c?d", "x:y", "it's", "%40%2F", "1234", "a b"])
 def test_a_password_in_a_url_may_hold_any_sign(password):
     assert redacted(f"postgres://lab:{password}@db/x") == f"postgres://lab:{MARK}@db/x"
 
 
 KEYS = (
     "password PASSWD db_pass pass pwd token hf_token accessToken secret client_secret api_key "
-    "apiKey X-Api-Key aws_secret_access_key private_key Authorization credentials auth"
+    "apiKey X-Api-Key aws_secret_access_key private_key Authorization credentials auth "
+    "password_prod secret_value"
 )
 
 
@@ -57,6 +58,15 @@ def test_the_value_of_a_secret_key_goes_at_any_depth(key):
     assert list(redaction.missing(redacted(given))) == missing
 
 
+def test_a_url_as_a_key_or_a_path_and_a_well_known_token_under_any_key():
+    given = {"redis://:hunter2@db": 1, "data": "https:/lab:hunter2@db", "key": "ghp_" + "a1" * 18}
+    assert redacted(given) == {
+        f"redis://:{MARK}@db": 1,
+        "data": f"https:/lab:{MARK}@db",
+        "key": MARK,
+    }
+
+
 def test_the_word_after_a_secret_flag_goes():
     assert redacted(["rig", "--token", "abc", "-v"]) == ["rig", "--token", MARK, "-v"]
 
@@ -65,7 +75,7 @@ def test_ordinary_settings_stay():
     settings = {
         "max_tokens": 4096, "pad_token": 0, "use_token": True, "password": None, "key": "pixels",
         "obs_key": "state", "filter_keys": ["a"], "low_pass": "butter", "tokenizer": "bpe",
-        "secret_scale": 0.25, "token_file": "~/.token", "author": "Ann", "id": "myenv:Rig-v0",
+        "secret_scale": 0.25, "password_file": "~/.pw", "author": "Ann", "id": "myenv:Rig-v0",
         "url": "http://rig:8080/users/@me?mode=fast", "sync": "sftp://ann@host:22/runs",
         "path": "gymnasium.wrappers:TimeLimit", "file": "C:\\logs\\a.csv", "hidden": (8, 8),
         "data": f"logs/{MARK}.csv",
