@@ -92,7 +92,7 @@ def _capture(value: Any, depth: int) -> Node:
     if is_ours or depth > _DEEPEST or isinstance(value, gym.Env | gym.Space):
         return _NO_STATE
     if has_state_dict(value):
-        return "state_dict", copy.deepcopy(value.state_dict())
+        return "state_dict", _capture(value.state_dict(), 0)
     if isinstance(value, dict):
         keys = [key for key in list(value) if isinstance(key, int | float | str | tuple)]
         return "dict", {key: _capture(value[key], depth + 1) for key in keys}
@@ -149,7 +149,7 @@ def _restored(current: Any, node: Node) -> Any:
         generator[1](content)
         return current
     elif kind == "state_dict" and has_state_dict(current):
-        current.load_state_dict(copy.deepcopy(content))
+        current.load_state_dict(_restored(current.state_dict(), content))
         return current
     elif kind == "object" and hasattr(current, "__dict__") and not restore(vars(current), content):
         return current

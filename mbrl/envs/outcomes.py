@@ -8,30 +8,33 @@ import numpy as np
 
 _OUR_NAMES = "return", "return_std", "length"
 _MOST_FIGURES = 32
-_NUMBERS = float, int, np.floating, np.integer, np.bool_
 
 
 class Outcome(NamedTuple):
     last: dict[str, float]  # the figures of the last step, such as `is_success`
     sums: dict[str, float]
     changing: list[str]  # those that changed, came or went before the last step
-    first: dict[str, float] | None = None
+    late: list[str] | None = None  # those that came only now; None before the first step
 
     def after(self, info: Any) -> "Outcome":
-        """With one more step."""
-        figures, sums, changing = _figures(info), dict(self.sums), self.changing
-        first = figures if self.first is None else self.first
-        for name, value in figures.items():
-            if name in sums or len(sums) < _MOST_FIGURES:
-                sums[name] = sums.get(name, 0.0) + value
-        if len(changing) < len(sums):
-            changing = changing + [
-                name
-                for name, before in self.last.items()
-                if name not in changing and name in sums
-                if figures.get(name) != before or name not in first
-            ]
-        return Outcome(figures, sums, changing, first)
+        """With one more step, of whose `info` the finite scalars count."""
+        last, sums, figures, new = self.last, dict(self.sums), {}, []
+        for name, given in info.items() if isinstance(info, Mapping) else ():
+            if (isinstance(given, float) or _is_scalar(given)) and math.isfinite(given):
+                if name not in sums:
+                    if not _is_logged(name) or len(sums) == _MOST_FIGURES:
+                        continue
+                    sums[name] = 0.0
+                    new.append(name)
+                figures[name] = value = float(given)
+                sums[name] += value
+        changing = self.changing
+        for name in last:
+            if name not in changing and (
+                figures.get(name) != last[name] or name in (self.late or ())
+            ):
+                changing = [*changing, name]
+        return Outcome(figures, sums, changing, [] if self.late is None else new)
 
 
 NOTHING_YET = Outcome({}, {}, [])
@@ -51,17 +54,12 @@ def mean_outcome(outcomes: Sequence[Outcome], prefix: str = "") -> dict[str, flo
     return {prefix + name: float(means[name]) for name in sorted(means)}
 
 
-def _figures(info: Any) -> dict[str, float]:
-    """Its finite scalars, less DeepMind Control's bookkeeping."""
-    found: dict[str, float] = {}
-    for name, value in info.items() if isinstance(info, Mapping) else ():
-        if not isinstance(value, _NUMBERS) and not _is_scalar_array(value):
-            continue
-        is_theirs = isinstance(name, str) and name not in _OUR_NAMES and name[:9] != "timestep."
-        if is_theirs and math.isfinite(value) and len(found) < _MOST_FIGURES:
-            found[name] = float(value)
-    return found
+def _is_logged(name: Any) -> bool:
+    """`timestep` is DeepMind Control's bookkeeping."""
+    return isinstance(name, str) and name not in _OUR_NAMES and not name.startswith("timestep.")
 
 
-def _is_scalar_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "biuf"
+    return isinstance(value, int)

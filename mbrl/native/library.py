@@ -26,9 +26,7 @@ import torch
 log = logging.getLogger("mbrl")
 
 SOURCES = Path(__file__).with_name("kernels")
-FLAGS: tuple[str, ...] = ("-std=c++17", "-O2", "-pthread", "-ffp-contract=fast", "-fno-math-errno")
-# With exceptions, GCC 14's code needs a libstdc++ as recent, and conda often brings an older one.
-FLAGS += ("-fno-exceptions",)
+FLAGS = ("-std=c++17", "-O2", "-pthread", "-ffp-contract=fast", "-fno-math-errno")
 
 _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl")

@@ -10,6 +10,7 @@ import world_models
 from mbrl.data.transitions import Transitions
 from mbrl.errors import InputError
 from mbrl.learners.adopting import take_actor
+from mbrl.randomness import GlobalGenerators
 from pipelines.config.schema import OfflineSettings
 from pipelines.datasets.checksums import checksum
 from pipelines.datasets.dataset import Dataset
@@ -23,6 +24,11 @@ from world_models.model import read_description, stored_code
 
 def take_initial(loop: Loop) -> None:
     """All end up in the checkpoints, so a resume needs none of the sources."""
+    with GlobalGenerators(loop.config.seed, "initial").in_use():  # a model's layers may draw
+        _take_initial(loop)
+
+
+def _take_initial(loop: Loop) -> None:
     initial = loop.config.initial
     if initial.model and loop.trainer:
         named = loop.trainer.settings.foreign_code()

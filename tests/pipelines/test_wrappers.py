@@ -85,6 +85,20 @@ def test_each_evaluated_episode_starts_from_the_training_wrappers_state(kind):
         pipelines.export("run", onnx="policy.onnx")
 
 
+@pytest.mark.full
+def test_a_video_starts_from_the_training_wrappers_state():
+    counts = []
+
+    class Filmed(Stored):
+        def render(self):
+            counts.append(self.mean.count)
+            return np.zeros((16, 16, 3), np.uint8)
+
+    settings = {"video_every": 20}
+    finish(tiny_run("sac", lambda: Filmed(toy_envs.Counter()), settings, steps=20))
+    assert counts[-1] == observations_in(20) + 8
+
+
 def normalised_point():
     return Stored(toy_envs.Point())
 
