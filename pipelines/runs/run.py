@@ -192,6 +192,7 @@ class Run:
                     take_initial(self._loop)
                 with self._loop.generators.in_use():
                     self._loop.collector.restart()
+            self._info["inputs"] = info.get("inputs", {}) | self._loop.inputs
             if resuming:
                 memory.check_fits(self._loop)
             records, logged_until = self._surviving_records(backup)
