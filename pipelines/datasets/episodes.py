@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from mbrl.data.endings import as_unobserved
 from mbrl.data.transitions import Transitions
 from mbrl.errors import InputError
 from pipelines.datasets.clocks import clock_breaks
@@ -20,7 +21,10 @@ _JUMP_SIZE = 4  # how many times the 99th percentile a single step must be
 
 
 def steps_of(recordings: Sequence[Recording], source: str) -> Transitions:
-    """[N, ·] in the files' own precision. A missing reward is 0. No step joins two episodes."""
+    """[N, ·] in the files' own precision. A missing reward is 0. No step joins two episodes.
+
+    An ending is a step even without its next observation: see `mbrl.data.endings`.
+    """
     first = recordings[0]
     for recording in recordings:
         _check_widths(recording)
@@ -41,7 +45,8 @@ def steps_of(recordings: Sequence[Recording], source: str) -> Transitions:
         parts[flag][:, 0] > 0 if flag in parts else np.zeros(rows, bool) for flag in _FLAGS
     )
     if "next_obs" in parts:
-        next_obs, is_step = parts["next_obs"], np.ones(rows, bool)
+        next_obs = parts["next_obs"]
+        is_step = ~(terminated & np.isnan(next_obs).all(1))
     else:
         # A row without an action holds only the observation at which its episode ended.
         closing = np.isnan(parts["action"]).all(1) & (last | terminated | truncated)
@@ -58,24 +63,27 @@ def steps_of(recordings: Sequence[Recording], source: str) -> Transitions:
     steps = Transitions(obs, parts["action"], reward, next_obs, terminated, truncated)
 
     resets = _resets(steps, is_step, last) & is_step
-    if resets.any():
+    if (dropped := resets & ~terminated).any():
         log.warning(
             "%s: left out %s rows whose next observation is the next episode's first, as an "
             "environment that resets itself records them.",
             source,
-            f"{resets.sum():,}",
+            f"{dropped.sum():,}",
         )
-    kept = is_step & ~resets
-    if lost := (terminated & ~kept).sum():
-        log.warning(
-            "%s: %s terminations have no final observation, so the model cannot learn them; "
-            "give the rule with model.termination, or to mbrl fit with --env.",
-            source,
-            f"{lost:,}",
-        )
+    whole = is_step & ~resets
+    if "next_obs" not in parts:  # a row that stands for the reset holds the final observation
+        whole |= terminated & ~last & np.roll(resets, -1)
+    # A flag that is also set at every time limit says only that the episode is over.
+    time_limits = truncated & terminated[truncated].all()
+    endings = terminated & ~(whole | time_limits)
+    if (lost := endings & (np.isnan(reward) | np.isnan(steps.action).any(1))).any():
+        log.warning("%s: left out %s endings without a reward or an action.", source, lost.sum())
+    endings &= ~lost
+    kept = whole | endings
     if "next_obs" not in parts:
-        _check_order(recordings, steps, kept, source)
+        _check_order(recordings, steps, whole, kept, source)
     steps = steps._replace(truncated=truncated | ((last | ~np.roll(kept, -1)) & ~terminated))
+    steps = as_unobserved(steps, endings)
     return steps if kept.all() else Transitions(*(field[kept] for field in steps))
 
 
@@ -158,7 +166,11 @@ def _resets(steps: Transitions, is_step: np.ndarray, last: np.ndarray) -> np.nda
 
 
 def _check_order(
-    recordings: Sequence[Recording], steps: Transitions, kept: np.ndarray, source: str
+    recordings: Sequence[Recording],
+    steps: Transitions,
+    whole: np.ndarray,
+    kept: np.ndarray,
+    source: str,
 ) -> None:
     """Taking the next row as the next observation is right only if the rows are in order."""
     if len(kept) > 1 and 2 * kept.sum() < len(kept) - len(recordings):
@@ -167,7 +179,7 @@ def _check_order(
             "row cannot be the next observation; sort the rows by episode and time, or name "
             "the next observation with --next-obs"
         )
-    if not (rows := np.flatnonzero(kept)).size:
+    if not (rows := np.flatnonzero(whole)).size:
         return
     log.info(
         "%s: each next observation is taken from the next row, in %s.",
@@ -185,7 +197,7 @@ def _check_order(
     limit = _JUMP_SIZE * np.quantile(changes, 0.99, axis=0)
     with np.errstate(invalid="ignore"):
         beyond = np.abs(np.subtract(steps.next_obs, steps.obs, dtype=np.float64)) > limit
-    if (jumps := np.flatnonzero(beyond[:, limit > 0].any(1) & kept)).size:
+    if (jumps := np.flatnonzero(beyond[:, limit > 0].any(1) & whole)).size:
         row, column = int(jumps[0]), int((beyond[jumps[0]] & (limit > 0)).argmax())
         for recording in recordings:
             if row < len(recording.parts["obs"]):

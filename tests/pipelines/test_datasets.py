@@ -199,13 +199,14 @@ def test_an_archive_of_one_episode_may_hold_its_last_observation():
     assert np.flatnonzero(steps.terminated).tolist() == [35] and not steps.truncated.any()
 
 
-def test_d4rl_keeps_its_endings_only_with_next_observations(said):
+def test_d4rl_keeps_its_endings_with_or_without_next_observations():
     obs = LOG[["q", "dq"]].to_numpy()
     arrays = {"observations": obs, "actions": LOG[["tau"]], "rewards": LOG[["gain"]]}
     arrays |= {"terminals": ROW == 11, "timeouts": ROW == 23, "metadata/iteration": 3, "time": [1]}
     hdf5("short.hdf5", arrays)
-    assert_is_the_log(read_data("short.hdf5"))
-    assert "1 terminations have no final observation" in said.text
+    short = read_data("short.hdf5")
+    assert_is_the_log(short.select(~short.steps.terminated))
+    assert short.steps.reward[short.steps.terminated].tolist() == [5.5]
     hdf5("whole.hdf5", arrays | {"next_observations": obs + np.array([1, -1 / 8])})
     steps = read_data("whole.hdf5").steps
     assert np.flatnonzero(steps.terminated).tolist() == [11]
