@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mbrl.redaction import redacted
 from pipelines.config.neutral import NEUTRAL_SETTINGS, with_todays_names
 
 # Settings that leave what is learned and how it is scored as they are.
@@ -12,13 +13,13 @@ INCIDENTAL = (
 
 
 def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Dotted keys, without the seed, the incidental ones and the switches that are off.
+    """Dotted keys, without the seed, the incidental ones, secrets and the switches that are off.
 
     So a later release's new switch does not part its runs from older ones.
     """
     return {
         key: value
-        for key, value in dotted(with_todays_names(config)).items()
+        for key, value in dotted(redacted(with_todays_names(config))).items()
         if key not in (*INCIDENTAL, "seed", "format")
         and (key, value) not in NEUTRAL_SETTINGS
         and (".kwargs." in key or not (value is None or value is False))
@@ -38,7 +39,9 @@ def dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def shown_value(key: str, value: Any) -> str:
     """None stands for a setting that `learning_settings` left out: a switch, or a neutral value."""
-    return str((dict(NEUTRAL_SETTINGS).get(key) or "off") if value is None else value)
+    if value is None:
+        return str(dict(NEUTRAL_SETTINGS).get(key) or "off")
+    return str(redacted({key: value})[key])
 
 
 def describe_changes(changes: list[dict[str, Any]]) -> str:

@@ -3,14 +3,16 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mbrl import storage
 from mbrl.errors import InputError, unknown
-from pipelines.reports import statistics, summaries
+from mbrl.outputs import Output
+from pipelines.reports import earlier, statistics, summaries
 from pipelines.reports.finding import find_curves
 from pipelines.reports.groups import Group, by_task, group_curves
+from pipelines.reports.places import fits_any
 from pipelines.reports.references import placed, read_references
 
 if TYPE_CHECKING:
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("mbrl")
+
+# Checked before the drawing. Which other files there are depends on the runs.
+_ALWAYS = "report.html", "curves.csv", "final-return.csv", "return-vs-steps.pdf"
 
 
 def compare(
@@ -27,20 +32,25 @@ def compare(
     thresholds: Mapping[str, float] | None = None,
     metrics: str | Iterable[str] = (),
     band: str = "stderr",
+    layout: str | None = None,
 ) -> dict[str, Any]:
     """Summarise the runs under `paths` as `groups`, and with `out` write the report there.
 
-    A `reference` is a CSV file of published curves, or `mbrl-kit` for the toolkit's own results.
+    A `reference` is a CSV file or a folder of published curves, or `mbrl-kit` for our own results.
     `thresholds` gives, by task id, the return to which steps and seconds are counted.
     `metrics` are logged keys to draw beside the return. `band` is `stderr`, `interval` or `seeds`.
+    `layout` says how other programs' logs are named, as in `{method}/{task}/seed{seed}.csv`.
     """
     if band not in statistics.BANDS:
         raise InputError(unknown("band", band, statistics.BANDS))
-    sources = [reference] if isinstance(reference, str | os.PathLike) else reference
-    references = [curve for source in sources for curve in read_references(os.fspath(source))]
+    sources = [reference] if isinstance(reference, str | os.PathLike) else list(reference)
+    references = [own for source in sources for own in read_references(os.fspath(source), layout)]
+    curves, unreadable = find_curves(map(Path, paths), layout=layout)
+    if layout and not (any(map(os.path.isdir, sources)) or fits_any(layout, curves)):
+        raise InputError(f"--layout {layout} fits the path of no other program's log")
     if out is not None:
-        storage.check_writable(Path(out))
-    curves, unreadable = find_curves(map(Path, paths))
+        inputs = [*sources, *(curve.path for curve in curves)]
+        output = Output(out, "mbrl compare", _ALWAYS, inputs, partial(earlier.part_of, _ALWAYS[0]))
     groups, repeated = group_curves(curves)
     keys = _logged(groups, [metrics] if isinstance(metrics, str) else metrics)
     scales = summaries.task_scales(groups, thresholds or {})
@@ -60,7 +70,7 @@ def compare(
         from pipelines.reports.report import Report
 
         files = Report(groups, result, beside, keys, band).files()
-        result["files"] = storage.write_files(Path(out), files)
+        result["files"] = output.write(files)
     return result
 
 

@@ -66,6 +66,8 @@ def learning_curves(
         if not by_time and len(rivals) > 1 and 0 < (common := common_step(rivals)) < 0.98 * end:
             axis.axvline(common, color=style.GREY, linewidth=0.6, linestyle=":")
         axis.set_xlim(0, None)
+        if metric == "model/explained" and axis.get_ylim()[0] < -1:  # a share has no lower bound
+            axis.set_ylim(-1, 1.05)
         axis.locator_params("x", nbins=3 if width / columns < 2 else 6, steps=[1, 2, 2.5, 5, 10])
         axis.locator_params("y", nbins=5, steps=[1, 2, 2.5, 5, 10])
         axis.xaxis.set_major_formatter(FuncFormatter(_thousands))

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,30 @@ from typing import Any
 import numpy as np
 
 from mbrl.errors import InputError
+from mbrl.redaction import masked, redacted, remember
 from mbrl.storage import reading
 from pipelines.config import yaml_files
 from pipelines.config.likeness import INCIDENTAL, describe_changes, learning_settings
+from pipelines.runs.checkpoints import Checkpoints
 from pipelines.runs.folder import RunFolder
 from pipelines.runs.logs import Record
 
 # What a run may be scored by, in order of preference.
 EVALUATED, ESTIMATED, TRAINING = "eval/return", "model/estimated_return", "train/return"
+SUCCESS = "eval/success"  # only of other programs' tables
 UNSCORED = "wall_s"  # in every record
 SCORE_NAMES = {
     EVALUATED: "Evaluation return",
     ESTIMATED: "Return estimated in the model",
     TRAINING: "Training return",
+    SUCCESS: "Success rate",
 }
+# Where a log has single episodes, a score is the mean of those in the latest share of its steps.
+WINDOW_SHARE, FEWEST_IN_WINDOW = 0.1, 10
+WINDOW = (
+    f"A log of single episodes is scored by their mean over the last {WINDOW_SHARE:.0%} of its "
+    f"steps so far, and over at least {FEWEST_IN_WINDOW} episodes."
+)
 
 _STATES = {"interrupted": "short"}
 
@@ -42,6 +53,9 @@ class Curve:
     hardware: str = ""
     notices: tuple[str, ...] = ()
     code: str = ""  # stands for the user's code that it ran, where that is known
+    inputs: dict[str, str] = field(default_factory=dict)  # checksums, by the setting that names it
+    buffer: str = ""  # the checksum of an offline run's stored steps
+    by_episode: bool = False  # each record's score is one episode's
 
     def series(self, metric: str) -> np.ndarray:
         """[3, N]: steps, seconds (NaN where unknown) and the value, wherever that is finite."""
@@ -51,7 +65,10 @@ class Curve:
             if isinstance(record.get(metric), int | float)
         ]
         table = np.array(rows, float).reshape(-1, 3)
-        return np.asarray(table[np.isfinite(table[:, 2])].T)
+        steps, seconds, values = table[np.isfinite(table[:, 2])].T
+        if self.by_episode and metric == self.score:
+            values = _window_means(steps, values)
+        return np.array([steps, seconds, values])
 
     @cached_property
     def _scored(self) -> np.ndarray:
@@ -88,10 +105,20 @@ class Curve:
         ]
 
 
+def _window_means(steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    stop = np.arange(1, len(steps) + 1)
+    first = np.searchsorted(steps, (1 - WINDOW_SHARE) * steps, "right")
+    first = np.minimum(first, stop - FEWEST_IN_WINDOW).clip(min=0)
+    sums = np.append(0, values.cumsum())
+    return np.asarray((sums[stop] - sums[first]) / (stop - first))
+
+
 def read_run(folder: RunFolder, unscored: bool = False) -> Curve:
     """With `unscored`, also a log without any return, such as that of `bc` without a task."""
     info, config = folder.read_info(), yaml_files.read(folder.config)
     with reading(folder.path):
+        # What a run says may quote the secrets of its settings, also of those that it had before.
+        remember([config, info.get("config"), [_values_of(c) for c in info.get("changes", [])]])
         records, status = folder.read_records(), str(info["status"])
         keys = [EVALUATED, ESTIMATED, *[UNSCORED] * unscored]
         score = next((key for key in keys if any(key in record for record in records)), None)
@@ -130,18 +157,32 @@ def read_run(folder: RunFolder, unscored: bool = False) -> Curve:
             phases=tuple(phases),
             updates=updates,
             hardware=", ".join(map(str, filter(None, parts))),
-            notices=tuple(str(notice["text"]) for notice in info.get("notices", [])),
+            notices=tuple(masked(str(notice["text"])) for notice in info.get("notices", [])),
             code=hashlib.sha256(json.dumps(info["code"]).encode()).hexdigest()[:6]
             if info.get("code")
             else "",
+            inputs={key: str(value) for key, value in info.get("inputs", {}).items()},
+            buffer=_buffer_checksum(folder) if config.get("offline") else "",
         )
+
+
+def _buffer_checksum(folder: RunFolder) -> str:
+    store = Checkpoints(folder.checkpoints)
+    with suppress(OSError, ValueError, LookupError, TypeError):  # a log needs no checkpoint
+        manifest = json.loads(store.read(store.manifests()[0]))
+        return str(manifest["rings"]["rows"]["segments"][0]["sha256"])
+    return ""
+
+
+def _values_of(change: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{change["name"]: change[side]} for side in ("from", "to")]
 
 
 def _settings(config: dict[str, Any], info: dict[str, Any]) -> dict[str, Any]:
     settings = _changes_under_way(info.get("changes", [])) | learning_settings(config)
     settings |= {"algorithm": str(settings["algorithm"]), "env.id": str(settings["env.id"])}
     if info.get("method"):
-        settings["method"] = str(info["method"])
+        settings["method"] = masked(str(info["method"]))
     if config.get("offline") is not None:
         data = settings.get("offline.data", "unnamed data")
         settings["offline.data"] = list(map(str, data if isinstance(data, list) else [data]))
@@ -155,5 +196,7 @@ def _changes_under_way(changes: list[dict[str, Any]]) -> dict[str, str]:
         f"{describe_changes([change])} at step {change['step']}"
         for change in changes
         if change["kind"] != "version" and change["name"] not in INCIDENTAL
+        for was, now in [redacted(_values_of(change))]
+        if change["kind"] == "code" or was != now  # a new password changes nothing
     ]
     return {"changed": "; ".join(told)} if told else {}

@@ -5,55 +5,79 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mbrl.errors import InputError
+from mbrl.redaction import masked
 from mbrl.storage import reading
 from pipelines.reports import foreign
 from pipelines.reports.curves import Curve, read_run
+from pipelines.reports.places import located
 from pipelines.runs.folder import ASIDE, RunFolder
 
+_TABLES = ".csv", ".tsv"
 
-def find_curves(paths: Iterable[Path], unscored: bool = False) -> tuple[list[Curve], list[str]]:
+
+def find_curves(
+    paths: Iterable[Path], unscored: bool = False, layout: str | None = None
+) -> tuple[list[Curve], list[str]]:
     """Every run under the paths, and what was wrong with each that could not be read."""
     found: dict[Path, list[Curve]] = {}
     faults: list[str] = []
+    paths, named = list(paths), set()
     for path in paths:
         with reading(path):
-            if path.is_file() and path.suffix.lower() in (".csv", ".tsv"):
+            if path.is_file() and path.suffix.lower() in _TABLES:
                 found[path.resolve()] = foreign.read_csv(path.resolve())
+                named.add(path.resolve())
                 continue
             if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".npz"):
                 raise InputError(f"{path} is neither a folder, a CSV file nor an evaluations.npz")
             logs = {log.resolve() for log in (_search(path, faults) if path.is_dir() else [path])}
+        if not logs:
+            faults.append(f"{path} holds no run, and no other program's log of returns")
         for log in sorted(logs - found.keys()):
             try:
                 found[log] = _read(log, unscored)
             except InputError as error:
                 found[log] = []
-                faults.append(str(error))
+                faults.append(masked(str(error)))
     curves = [curve for log in sorted(found) for curve in found[log]]
     if not curves:
-        raise InputError(faults[0] if faults else "no run folder was found")
-    return curves, faults
+        raise InputError(faults[0] if faults else "no path was given")
+    others = located([curve for curve in curves if not curve.ours], named, layout)
+    return [curve for curve in curves if curve.ours] + others, faults
 
 
 def _read(log: Path, unscored: bool) -> list[Curve]:
     if log.name == "run.json":
         return [read_run(RunFolder(log.parent), unscored)]
     with reading(log):
-        return foreign.read_csv(log) if log.suffix == ".csv" else [foreign.read_evaluations(log)]
+        is_table = log.suffix.lower() in _TABLES
+        curves = foreign.read_csv(log) if is_table else [foreign.read_evaluations(log)]
+    if all(len(curve.records) == 1 and "sb3" not in curve.settings for curve in curves):
+        raise InputError(f"{log} has one row for each run, like a summary; name it to count it")
+    return curves
 
 
 def _search(root: Path, faults: list[str]) -> Iterator[Path]:
-    """Stable-Baselines3 may log one run in several ways, of which the best is taken."""
+    """A program may log one run in several ways, of which the best is taken."""
 
     def note(error: OSError) -> None:
         faults.append(f"cannot read {error.filename}: {error.strerror}")
 
-    for folder, subfolders, names in os.walk(root, onerror=note):
-        if ASIDE in subfolders:
-            subfolders.remove(ASIDE)
+    runs: set[Path] = set()
+    tables: list[Path] = []
+    for place, subfolders, names in os.walk(root, onerror=note):
+        folder = Path(place)
+        subfolders[:] = [name for name in subfolders if name != ASIDE]
         chosen = [name for name in names if name in ("run.json", "evaluations.npz")]
-        evaluated = (os.path.isfile(Path(folder, sub, "evaluations.npz")) for sub in subfolders)
-        if not chosen and not any(evaluated):
+        evaluated = any((folder / sub / "evaluations.npz").is_file() for sub in subfolders)
+        if not chosen and not evaluated:
             monitors = sorted(name for name in names if name.endswith("monitor.csv"))
             chosen = ["progress.csv"] if "progress.csv" in names else foreign.one_a_run(monitors)
-        yield from (Path(folder, name) for name in chosen)
+        yield from (folder / name for name in chosen)
+        runs.update([folder] if chosen else [])
+        if runs.isdisjoint([folder, *folder.parents]):
+            logged = "monitor.csv", "progress.csv", *["train.csv"] * ("eval.csv" in names)
+            own = [name for name in names if name[0] not in ".~" and not name.endswith(logged)]
+            tables += [folder / name for name in own if name.lower().endswith(_TABLES)]
+    # Among runs, a table may as well be recorded steps, or a summary of those runs.
+    yield from (table for table in tables if foreign.holds_curves(table, for_certain=bool(runs)))

@@ -14,12 +14,12 @@ from pipelines.reports.tables import Table
 log = logging.getLogger("mbrl")
 
 
-def load_metrics(*paths: str | os.PathLike[str]) -> pd.DataFrame:
+def load_metrics(*paths: str | os.PathLike[str], layout: str | None = None) -> pd.DataFrame:
     """One row for each logged record of every run under `paths`, as `compare` finds and names them.
 
     Beside the logged keys are `method`, `task`, `seed`, `algorithm`, `status` and the `run`'s path.
     """
-    curves, faults = find_curves(map(Path, paths), unscored=True)
+    curves, faults = find_curves(map(Path, paths), unscored=True, layout=layout)
     for fault in faults:
         log.warning("Left out: %s.", fault)
     rows = []

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from pipelines.config.likeness import shown_value
-from pipelines.reports.curves import ESTIMATED, TRAINING, Curve
+from pipelines.reports.curves import ESTIMATED, SUCCESS, TRAINING, Curve
+from pipelines.reports.inputs import by_content, shortened
 
 
 @dataclass
@@ -67,7 +67,7 @@ def group_curves(curves: list[Curve], keep_repeats: bool = False) -> tuple[list[
     """The groups, and a note on each run left out for repeating a seed."""
     groups: dict[tuple[str, Any], Group] = {}
     seen, notes = set(), []
-    curves = _parted(_without_incidental_precision(curves))
+    curves = _parted(_without_incidental_precision(by_content(curves)))
     # Of two runs with one seed, which are not independent, the one that got further counts.
     for curve in sorted(curves, key=lambda c: (c.status != "finished", -c.env_steps[-1])):
         key = _likeness(curve), None
@@ -119,30 +119,25 @@ def _without_incidental_precision(curves: list[Curve]) -> list[Curve]:
 
 
 def _parted(curves: list[Curve]) -> list[Curve]:
-    """With `code` as a setting where equal settings ran different code, and with short paths."""
+    """With `code` as a setting where equal settings ran different code, and with short paths.
+
+    Where a task has both returns and success rates, the latter count as a task of their own.
+    """
     versions = defaultdict(set)
     for curve in curves:
         versions[_likeness(curve)].add(curve.code)
-    folders = _shortened(c.settings["folder"] for c in curves if not c.ours)
-    data = _shortened(path for c in curves for path in c.settings.get("offline.data", []))
+    folders = shortened(c.settings["folder"] for c in curves if not c.ours)
+    with_returns = {curve.settings["env.id"] for curve in curves if curve.score != SUCCESS}
 
     def extra(curve: Curve) -> dict[str, Any]:
         if not curve.ours:
-            return {"folder": folders[curve.settings["folder"]]}
+            apart = curve.score == SUCCESS and curve.settings["env.id"] in with_returns
+            own = {"env.score": "success"} if apart else {}
+            return own | {"folder": folders[curve.settings["folder"]]}
         known = versions[_likeness(curve)] - {""}
-        code = {"code": curve.code or "unknown"} if len(known) > 1 else {}
-        paths = [data[path] for path in curve.settings.get("offline.data", [])]
-        return {**code, "offline.data": paths} if paths else code
+        return {"code": curve.code or "unknown"} if len(known) > 1 else {}
 
     return [replace(curve, settings=curve.settings | extra(curve)) for curve in curves]
-
-
-def _shortened(paths: Iterable[str]) -> dict[str, str]:
-    """Without the leading folders that all of them share."""
-    parts = {path: path.split("/") for path in paths}
-    leading = zip(*(names[:-1] for names in parts.values()), strict=False)
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, leading)))
-    return {path: "/".join(names[shared:]) for path, names in parts.items()}
 
 
 def differing_keys(groups: list[Group]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Curves to draw beside a comparison: published ones from a CSV file, or the toolkit's own."""
+"""Curves to draw beside a comparison: published ones from CSV files, or the toolkit's own."""
 
 import re
 from pathlib import Path
@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mbrl.errors import InputError
+from mbrl.redaction import redacted
 from pipelines.config.presets import shipped
 from pipelines.reports import foreign
-from pipelines.reports.curves import Curve
+from pipelines.reports.curves import SUCCESS, Curve
 from pipelines.reports.finding import find_curves
 from pipelines.reports.groups import Group, group_curves
-from pipelines.reports.peers import UNNAMED
+from pipelines.reports.places import UNNAMED, located
 from pipelines.reports.sheets import Sheet, read_sheet
 from pipelines.reports.statistics import on_common_grid
 
@@ -31,26 +32,35 @@ class Reference(NamedTuple):
     env_steps: np.ndarray
     mean: np.ndarray
     std: np.ndarray
+    is_success: bool = False  # a rate, which shares no axis with returns
 
     @property
     def label(self) -> str:
         return f"{self.algorithm} ({self.source})" + "†" * self.published
 
 
-def read_references(source: str) -> list[Reference]:
+def read_references(source: str, layout: str | None = None) -> list[Reference]:
     if source == SHIPPED:
         return _pooled(find_curves([shipped("results") / "fast"])[0], SHIPPED, published=False)
     path = Path(source)
+    if path.is_dir():
+        curves, faults = find_curves([path], layout=layout)
+        if faults:
+            raise InputError(faults[0])
+        return _pooled(curves, path.resolve().name, published=True)
     sheet = read_sheet(path, (*_TEXTS, *_NUMBERS, *foreign.KNOWN))
     if {"mean_return", "std_return"} & set(sheet.cells):
         return _summarised(sheet)
-    return _pooled(foreign.read_csv(path.resolve()), path.name, published=True)
+    curves = located(foreign.read_csv(path.resolve()), [path.resolve()], layout)
+    return _pooled(curves, path.name, published=True)
 
 
 def placed(references: list[Reference], tasks: list[Group]) -> dict[str, list[Reference]]:
     """Those for each task's panel. One that names no task joins the only one."""
 
     def belongs(reference: Reference, group: Group) -> bool:
+        if reference.is_success != (group.score == SUCCESS):
+            return False
         if not reference.published:
             return reference.task == group.task
         only = reference.task == UNNAMED and len(tasks) == 1
@@ -61,7 +71,11 @@ def placed(references: list[Reference], tasks: list[Group]) -> dict[str, list[Re
 
 def _family(task: str) -> str:
     """`Hopper`, `Hopper-v4` and `Hopper-v5 (options)` are one family."""
-    return re.sub(r"-v\d+$", "", re.split(r"[:/]", task.partition(" (")[0])[-1]).lower()
+    return (
+        re.sub(r"-v\d+$", "", re.split(r"[:/]", task.partition(" (")[0])[-1])
+        .lower()
+        .replace("_", "-")
+    )
 
 
 def _pooled(curves: list[Curve], source: str, published: bool) -> list[Reference]:
@@ -71,14 +85,15 @@ def _pooled(curves: list[Curve], source: str, published: bool) -> list[Reference
             [c.env_steps for c in group.curves], [c.returns for c in group.curves]
         )
         names = source, group.label, group.task
+        curve = steps, returns.mean(0), returns.std(0)
         references.append(
-            Reference(*names, published, len(returns), steps, returns.mean(0), returns.std(0))
+            Reference(*names, published, len(returns), *curve, group.score == SUCCESS)
         )
     return references
 
 
 def _summarised(sheet: Sheet) -> list[Reference]:
-    texts = {name: sheet.texts(name) for name in _TEXTS}
+    texts = {name: sheet.texts(name).map(redacted) for name in _TEXTS}
     deviation = sheet.column("std_return")
     sheet.cells[deviation] = sheet.cells[deviation].replace("", "0")  # one seed has none
     rows = sheet.numbers(*_NUMBERS).assign(**texts).drop_duplicates()

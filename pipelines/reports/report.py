@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipelines.reports import curve_plots, frames, plots, statistics, style, summaries, verdict
+from pipelines.reports.curves import WINDOW
 from pipelines.reports.groups import Group, by_task, differing_keys
 from pipelines.reports.page import Page
 from pipelines.reports.references import Reference
@@ -111,6 +112,7 @@ class Report:
             "A dotted vertical marks where methods of unequal length are compared.": any(
                 g["common_step"] < 0.98 * g["longest"] for g in curves if g["common_step"]
             ),
+            WINDOW: any(g["window"] for g in curves),
             "Unfinished runs are dotted.": any(g["unfinished"] for g in curves),
             "References are dashed and marked, and enter no statistic. Where a panel has up to "
             f"{curve_plots.MOST_WITH_BARS}, each ends in a bar of one deviation.": with_references,

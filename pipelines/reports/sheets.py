@@ -17,6 +17,7 @@ from pipelines.datasets.text import UNPACKERS, open_text
 
 MAX_BYTES = 256 * 2**20
 
+_HEAD = 2**16  # letters in which the header is sought
 _MOST_TITLE_ROWS = _MOST_SPARE_CELLS = 50
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:[.,]\d{3})+"
 
@@ -77,8 +78,23 @@ class Sheet:
             )
 
 
+def column_names(path: Path, known: Collection[str]) -> list[str]:
+    """Without reading the rows."""
+    with reading(path), open_text(path) as file:
+        return _header(file.read(_HEAD).removeprefix("\ufeff").split("\n"), known)[0]
+
+
+def _header(lines: list[str], known: Collection[str]) -> tuple[list[str], int, str]:
+    """The names, number and delimiter of the early row with the most `known` names."""
+    choices = [
+        (_cells(line, delimiter), row, delimiter)
+        for row, line in enumerate(islice(lines, _MOST_TITLE_ROWS), 1)
+        for delimiter in ",;\t"
+    ]
+    return max(choices, key=lambda c: sum(name in known for name in c[0]), default=([], 0, ","))
+
+
 def read_sheet(path: Path, known: Collection[str]) -> Sheet:
-    """The header is the early row with the most `known` names, under whichever delimiter."""
     with reading(path):
         if path.suffix.lower() in UNPACKERS:
             raise InputError(f"{path} is compressed; unpack it")
@@ -86,18 +102,13 @@ def read_sheet(path: Path, known: Collection[str]) -> Sheet:
             raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
         with open_text(path) as file:
             lines = file.read().removeprefix("\ufeff").split("\n")
-        choices = [
-            (_cells(line, delimiter), row, delimiter)
-            for row, line in enumerate(islice(lines, _MOST_TITLE_ROWS), 1)
-            for delimiter in ",;\t"
-        ]
-        names, row, delimiter = max(
-            choices, key=lambda c: sum(name in known for name in c[0]), default=([], 0, ",")
-        )
+        names, row, delimiter = _header(lines, known)
         if not set(names) & set(known):
             raise InputError(f"{path}: no header with the expected column names was found")
+        # A program that appends to its log may write its heading again.
+        rows = ("" if line == lines[row - 1] or line[:2] == "#{" else line for line in lines[row:])
         cells = pd.read_csv(
-            io.StringIO("\n".join(lines[row - 1 :])),
+            io.StringIO("\n".join([lines[row - 1], *rows])),
             sep=delimiter,
             names=range(len(names) + _MOST_SPARE_CELLS),
             dtype=object,

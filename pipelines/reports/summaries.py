@@ -10,7 +10,7 @@ import numpy as np
 
 from mbrl.errors import InputError, unknown
 from pipelines.reports import statistics
-from pipelines.reports.curves import ESTIMATED
+from pipelines.reports.curves import ESTIMATED, WINDOW
 from pipelines.reports.groups import Group, by_task
 
 Summary = dict[str, Any]
@@ -87,6 +87,7 @@ def summarise_group(group: Group, scales: dict[str, Summary]) -> Summary:
         "steps": group.settings.get("steps"),
         "unit": group.unit,
         "metric": group.score,
+        "window": WINDOW if any(curve.by_episode for curve in group.curves) else None,
         "last_step": int(group.last_step),
         "longest": max((int(curve.env_steps[-1]) for curve in curves), default=None),
         "seeds": len(finals),

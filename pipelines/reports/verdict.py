@@ -73,6 +73,7 @@ def _caveats(counted: list[Summary]) -> Iterator[str]:
         yield "The runs differ in length, so each task is judged where its shortest one ends."
     if any(group["metric"] == ESTIMATED for group in counted):
         yield "A return estimated in a run's own model may be far from the real one."
+    yield from {group["window"] for group in counted} - {None}
     fewest = min(group["seeds"] for group in counted)
     if fewest < statistics.FEWEST_SEEDS_FOR_GOOD_INTERVAL:
         seeds = f"as few as {fewest} seeds" if fewest > 1 else "a single seed"

@@ -235,7 +235,7 @@ def test_evaluations_that_stable_baselines3_wrote_are_read():
         agent = SAC("MlpPolicy", Monitor(short, f"monitors/seed{seed}"), seed=seed)
         agent.set_logger(configure(f"progress/sac/Pendulum-v1_{seed}", ["csv"]))
         agent.learn(20, callback)
-        trained.append(agent.ep_info_buffer[-1]["r"])
+        trained.append(np.mean([episode["r"] for episode in agent.ep_info_buffer]))
         finals.append(callback.last_mean_reward)
     (group,) = pipelines.compare("logs", out="out")["groups"]
     assert (group["algorithm"], group["env"], group["wall_s"]) == ("SB3 SAC", "Pendulum-v1", None)
