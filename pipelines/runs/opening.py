@@ -7,7 +7,6 @@ from typing import Any, cast
 from mbrl.envs.making import Factory, refuse_placeholder_bounds
 from mbrl.envs.spaces import Adapter
 from mbrl.envs.trials import observed_image
-from mbrl.errors import InputError
 from pipelines.config.schema import RunConfig
 from pipelines.loops import Loop
 from pipelines.runs import memory, tuning
@@ -38,11 +37,6 @@ def open_loop(
         unless_kept.callback(loop.close)
         task, env = loop.eval_env, config.env
         refuse_placeholder_bounds(task.adapter.action_space)
-        if task.statistics and config.unroll and config.unroll.ray:
-            raise InputError(
-                "with unroll.ray, a normalising wrapper's statistics would stay in the actors; "
-                "use learner.normalise_observations in its place"
-            )
         undecided = task.adapter.shapes.image and not (env.image or env.atari)
         if not (undecided and (image := observed_image(task))):
             unless_kept.pop_all()
