@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -14,8 +15,9 @@ _SHORTEST = 4  # signs of a number that counts as a secret, and of one that is s
 
 # How the name of a secret ends. `max_tokens`, `obs_key` and `low_pass` are ordinary settings.
 _NAME = (
-    r"(?:pass(?:word|wd|phrase|code)(?![_-]?(?:file|path|env))[\w-]*|pwd|secrets?|token|credentials?|authorization|cookies?"
-    r"|auth|jwt|(?<![a-z])pw|(?:(?<!\w)(?<!\w-)|(?:db|user|ftp|ssh|proxy|admin)[_-]?)pass"
+    r"(?:pass(?:word|wd|phrase|code)(?![_-]?(?:file|path|env))[\w-]*|pwd|secrets?|token"
+    r"|credentials?|authorization|cookies?|auth|jwt|(?<![a-z])pw"
+    r"|(?:(?<!\w)(?<!\w-)|(?:db|user|ftp|ssh|proxy|admin)[_-]?)pass"
     r"|(?:api|app|access|account|auth|client|encryption|licen[cs]e|private|secret|signing|ssh"
     r"|subscription|wandb)[_-]?keys?(?:[_-]?id)?)(?:[_-]?(?:\d+|value|string))?"
 )
@@ -82,19 +84,30 @@ def _secrets_in(settings: Any) -> list[str]:
     return found
 
 
-def _names_secret(key: object) -> bool:
-    return bool(_SECRET_KEY.search(str(key)))
+# Cached, since a comparison reads the same keys and values in hundreds of configs.
+@lru_cache(4096)
+def _names_secret(key: str) -> bool:
+    return bool(_SECRET_KEY.search(key))
+
+
+@lru_cache(4096)
+def _split(text: str) -> tuple[str, list[str]]:
+    """The text without its secrets, and those."""
+    found = []
+
+    def hide_group(match: re.Match[str]) -> str:
+        found.append(match[1])
+        return text[match.start() : match.start(1)] + MARK + text[match.end(1) : match.end()]
+
+    for pattern in _IN_TEXT:
+        text = pattern.sub(hide_group, text)
+    return text, found
 
 
 def _hide(value: Any, is_secret: bool, found: list[str]) -> Any:
-    def hide_group(match: re.Match[str]) -> str:
-        found.append(match[1])
-        text = match.string
-        return text[match.start() : match.start(1)] + MARK + text[match.end(1) : match.end()]
-
     if isinstance(value, Mapping):
         return {
-            _hide(key, False, found): _hide(item, is_secret or _names_secret(key), found)
+            _hide(key, False, found): _hide(item, is_secret or _names_secret(str(key)), found)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):  # perhaps a command's words
@@ -105,11 +118,9 @@ def _hide(value: Any, is_secret: bool, found: list[str]) -> Any:
         value = str(value)
     if not (isinstance(value, str) and value):
         return value
-    whole = value
-    for pattern in _IN_TEXT:
-        value = pattern.sub(hide_group, value)
-    found += [whole] * is_secret
-    return MARK if is_secret else value
+    hidden, inside = _split(value)
+    found += inside + [value] * is_secret
+    return MARK if is_secret else hidden
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
