@@ -113,7 +113,7 @@ def show_evaluation(result: dict[str, Any]) -> None:
         print(f"episode {index + 1}: return {score:,.1f} in {length:,} steps")
     print(f"mean return: {result['mean_return']:,.1f}")
     for name, value in result["info"].items():
-        print(f"mean final {name}: {value:.4g}")
+        print(f"mean {'' if name.endswith('_sum') else 'final '}{name}: {value:.4g}")
 
 
 def show_algorithms() -> None:

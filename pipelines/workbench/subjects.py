@@ -11,8 +11,8 @@ import numpy as np
 from mbrl import redaction, storage
 from mbrl.compiler import Compiler
 from mbrl.envs import normalising
-from mbrl.envs.adapted import Adapted
-from mbrl.envs.making import EnvSettings, make_env
+from mbrl.envs.adapted import Adapted, make_copy
+from mbrl.envs.making import EnvSettings
 from mbrl.errors import InputError
 from mbrl.imports import require_trust
 from mbrl.learners.actor_critic import ActorCritic
@@ -89,7 +89,8 @@ def fitted_deviations(folder: Path) -> np.ndarray | None:
 
 @contextmanager
 def real_task(folder: Path, task: EnvSettings, model: WorldModel) -> Iterator[Adapted]:
-    with closing(Adapted(make_env(task), task)) as env:
+    seed = _config_and_step(folder)[0].seed if is_run(folder) else 0
+    with closing(make_copy(task, None, seed)) as env:
         if env.adapter.shapes == model.adapter.shapes:
             env.adapter = env.adapter.centred(model.adapter.origin)
         if env.adapter.to_json() != model.adapter.to_json():
