@@ -59,13 +59,16 @@ def missing(settings: Any, key: str = "") -> Iterator[str]:
         items = settings.items() if isinstance(settings, Mapping) else enumerate(settings)
         for name, value in items:
             yield from missing(value, f"{key}.{name}" if key else str(name))
-    elif isinstance(settings, str) and (settings == MARK or MARK in _secrets_in(settings)):
+    elif (
+        isinstance(settings, str) and MARK in settings and MARK in (settings, *_split(settings)[1])
+    ):
         yield key
 
 
 def remember(settings: Any) -> None:
     """From now on `masked` knows their secrets, which the user's code may quote in any form."""
-    found = _secrets_in(settings)
+    found: list[str] = []
+    _hide(settings, False, found)
     forms = {form for secret in found for form in (secret, unquote(secret), repr(secret)[1:-1])}
     forms -= {MARK, "password", "secret", "token"}  # stand-ins, and words of our own messages
     _remembered.update(form for form in forms if len(form) >= _SHORTEST)
@@ -76,12 +79,6 @@ def masked(message: str) -> str:
         edge = r"\b" * (secret.isalpha() and len(secret) < 8)  # `test` is no part of `latest`
         message = re.sub(edge + re.escape(secret) + edge, MARK, message)
     return redacted(message)
-
-
-def _secrets_in(settings: Any) -> list[str]:
-    found: list[str] = []
-    _hide(settings, False, found)
-    return found
 
 
 # Cached, since a comparison reads the same keys and values in hundreds of configs.

@@ -31,6 +31,7 @@ from mbrl.redaction import MARK, redacted
 def test_a_secret_inside_a_text_goes_and_the_rest_stays(text):
     expected = text.format(MARK).replace(" too", "")
     assert redacted(text.format("hunter2")) == expected == redacted(expected)
+    assert list(redaction.missing({"whole": text.format("hunter2"), "lost": expected})) == ["lost"]
 
 
 @pytest.mark.parametrize("password", ["p@ss", "a/b#c?d", "x:y", "it's", "%40%2F", "1234", "a b"])
