@@ -13,6 +13,9 @@ from mbrl.learners.exploration import ActionNoise, NoiseKind
 from mbrl.nn.optimiser import move_towards
 from mbrl.settings import Schedule, scheduled_within, value_at
 
+_STEEP_RANGE = 2.0  # of the tanh's input: beyond it, the slope is below 0.07
+_SATURATION_WEIGHT = 0.1
+
 
 class DeterministicSettings(ActorCriticSettings):
     exploration: NoiseKind = "gaussian"
@@ -45,8 +48,11 @@ class DeterministicLearner(ActorCritic):
         return action.clamp(-1, 1)
 
     def improve_actor(self, obs: Tensor) -> Tensor:
-        """Climb the first critic."""
-        return self.step_actor(-self.critics(obs, self.actor(obs))[0].mean())
+        """Climb the first critic, and stay where the tanh has a slope by which to come back."""
+        outputs = self.actor.unsquashed(obs)
+        excess = (outputs.abs() - _STEEP_RANGE).relu().square().sum(1)
+        penalty = _SATURATION_WEIGHT * self.actor_optimiser.loss_unit * excess
+        return self.step_actor((penalty - self.critics(obs, outputs.tanh())[0]).mean())
 
     def step_actor(self, loss: Tensor) -> Tensor:
         """Step down `loss`, then move every target. Gives the loss."""

@@ -24,7 +24,11 @@ class Actor(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         """The noise-free action: [B, S] to [B, A]."""
-        return self._outputs(obs)[:, : self.action_size].tanh()
+        return self.unsquashed(obs).tanh()
+
+    def unsquashed(self, obs: Tensor) -> Tensor:
+        """The same before the tanh."""
+        return self._outputs(obs)[:, : self.action_size]
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A reparameterised action [B, A] and its log-probability [B], from unit noise [B, A]."""

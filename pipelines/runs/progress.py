@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from mbrl.learners.actor_critic import ActorCritic
 from mbrl.learners.base import OffPolicyLearner
 from mbrl.learners.on_policy import OnPolicyLearner
 from pipelines.loops.base import Loop
@@ -17,6 +19,7 @@ _SETTLING_UPDATES = 200  # before which the critics' errors say nothing
 _EPOCHS_IN_A_ROW, _STEPS_IN_A_ROW = 3, 2000
 _NO_BETTER = 0.95  # of the error of predicting no change
 _MOSTLY = 0.5
+_FLAT_TANH, _NEARLY_ALL, _ACTOR_ROWS = 0.9999, 0.95, 1000
 
 
 class Scales(NamedTuple):
@@ -40,7 +43,7 @@ class Progress:
 
     def note(self, record: Record) -> None:
         loop = self._loop
-        self._recent.append(record)
+        self._recent.append(record | self._saturation())
         is_last = loop.env_steps >= loop.config.steps
         if not self._is_idle:
             self._notices.withdraw("no_updates")
@@ -70,6 +73,17 @@ class Progress:
         text = f"This run makes no update, so it learns nothing: {cause}. Try more --steps."
         self._notices.give("no_updates", self._loop.env_steps, text)
 
+    @torch.no_grad()
+    def _saturation(self) -> dict[str, float]:
+        """The share of the actor's actions, in the newest states, at which its tanh is flat."""
+        loop = self._loop
+        if not (isinstance(loop, OffPolicyLoop) and isinstance(loop.learner, ActorCritic)):
+            return {}
+        replay = loop.replay
+        obs = replay.since(max(replay.first, replay.total - _ACTOR_ROWS)).obs
+        actions = loop.learner.actor(torch.tensor(obs, device=loop.compiler.device))
+        return {"saturated": float((actions.abs() > _FLAT_TANH).float().mean())}
+
     def _scales(self) -> Scales | None:
         loop = self._loop
         if not isinstance(loop, OffPolicyLoop):
@@ -97,6 +111,13 @@ def faults(recent: list[Record], scales: Scales | None, is_last: bool) -> Iterat
                 f"The values are stuck at their bound: {newest['learner/at_bound']:.0%} of the "
                 "critics' targets are clamped, so they cannot tell actions apart. Check any "
                 "model.reward, or try a shorter learner.horizon or learner.bound_values=false.",
+            )
+        if _lasts(recent, "saturated", lambda record: record["saturated"] > _NEARLY_ALL, is_last):
+            yield (
+                "saturated",
+                f"The actor is saturated: {newest['saturated']:.0%} of its actions are so far into "
+                "their limits that no gradient can bring them back. Unless the task is best played "
+                "so, try a lower learner.actor_rate, or learner.normalise_observations=true.",
             )
     key = "model/error_vs_no_change_1"
     if _lasts(recent, key, lambda record: record[key] >= _NO_BETTER, is_last):
