@@ -1,9 +1,10 @@
-"""Three datasets of 200,000 steps for `mbrl offline`, in the manner of D4RL's.
+"""Three datasets of 200,000 steps for `mbrl offline`, in the manner of D4RL's, and a small one.
 
-python benchmarks/offline_data.py FOLDER [hopper|cheetah]
+python benchmarks/offline_data.py FOLDER [hopper|cheetah|small]
 
 hopper-replay.npz, cheetah-replay.npz   all steps of an mbsac run that ends at a medium return
 hopper-medium.npz                       steps of that run's last policy, with its own noise
+cheetah-small.npz                       the first 10,000 steps of an mbsac run that never pauses
 
 mbsac would pass a medium return long before 200,000 steps. So it learns only while its recent
 episodes are below a straight line from 0 to that return.
@@ -23,7 +24,12 @@ from world_models import ModelTrainer, WorldModel, known_rule
 
 STEPS, SEED, RECENT_EPISODES, UPDATE_EVERY = 200_000, 1000, 5, 10
 UPDATES_PER_FIT = 200
-TASKS = {"hopper": ("Hopper-v5", 1500), "cheetah": ("HalfCheetah-v5", 5000)}
+# The file, the task, the return to end at, and the steps.
+DATASETS = {
+    "hopper": ("hopper-replay", "Hopper-v5", 1500, STEPS),
+    "cheetah": ("cheetah-replay", "HalfCheetah-v5", 5000, STEPS),
+    "small": ("cheetah-small", "HalfCheetah-v5", np.inf, 10_000),
+}
 ARRAYS = "observations", "actions", "rewards", "next_observations", "terminations", "truncations"
 
 
@@ -39,13 +45,13 @@ class Recorder:
         context = Context(self.adapter.shapes, self.streams, compiler, model=model)
         self.learner = ValueGradient(self.config.learner, context)
 
-    def record(self, file: Path, medium: float | None) -> None:
+    def record(self, file: Path, medium: float | None, steps: int) -> None:
         """Learn on the way to a `medium` return or, without one, only act."""
         adapter, learner, env = self.adapter, self.learner, self.env
-        replay = Replay(adapter.obs_size, adapter.action_size, STEPS)
+        replay = Replay(adapter.obs_size, adapter.action_size, steps)
         source, warmup = Uniform(replay, self.config.replay), self.config.warmup * bool(medium)
         obs, total, returns = adapter.flatten(env.reset(seed=SEED)[0]), 0.0, []
-        for step in range(1, STEPS + 1):
+        for step in range(1, steps + 1):
             random = self.streams["warmup"].uniform(-1, 1, adapter.action_size)
             action = random if step <= warmup else learner.explore(obs[None])[0]
             observation, reward, terminated, truncated, _ = env.step(adapter.to_env(action))
@@ -56,7 +62,7 @@ class Recorder:
                 obs, returns, total = adapter.flatten(env.reset()[0]), [*returns, total], 0.0
             if not medium or step < warmup or step % UPDATE_EVERY:
                 continue
-            if np.mean(returns[-RECENT_EPISODES:]) < medium * step / STEPS:
+            if np.mean(returns[-RECENT_EPISODES:]) < medium * step / steps:
                 if learner.updates % UPDATES_PER_FIT == 0:
                     learner.calibrate(replay)
                     self.trainer.begin_fit(replay, step)
@@ -71,16 +77,16 @@ class Recorder:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("task", nargs="?", choices=TASKS)
+    parser.add_argument("task", nargs="?", choices=DATASETS)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
-    for name in [arguments.task] if arguments.task else TASKS:
-        task, medium = TASKS[name]
+    for name in [arguments.task] if arguments.task else DATASETS:
+        stem, task, medium, steps = DATASETS[name]
         recorder = Recorder(task)
-        recorder.record(arguments.folder / f"{name}-replay.npz", medium)
+        recorder.record(arguments.folder / f"{stem}.npz", medium, steps)
         if name == "hopper":
-            recorder.record(arguments.folder / "hopper-medium.npz", None)
+            recorder.record(arguments.folder / "hopper-medium.npz", None, steps)
 
 
 if __name__ == "__main__":

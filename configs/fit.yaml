@@ -1,4 +1,4 @@
-# What `mbrl fit` starts from. It makes one gradient step for every four rows, from 500 to 20,000.
+# What `mbrl fit` starts from.
 
 model:
   members: 4
@@ -7,4 +7,9 @@ model:
   variance_weighting: 0.5
   range_margin: 1.0
   respect_limits: true
-  fit: {learning_rate: 3e-3, weight_decay: [0.05], decoupled_decay: true, recent_share: 0}
+  fit:
+    stop_early: true
+    learning_rate: 3e-3
+    weight_decay: [0.05]
+    decoupled_decay: true
+    recent_share: 0

@@ -35,8 +35,8 @@
       range_margin: 1.0
       termination: learned  # so that the task, if one is given, has no part in training
       fit:
-        first_steps: 8000
-        most_passes: 64
+        first_steps: 12000
+        stop_early: true
         learning_rate: 3e-3
         weight_decay: [0.05]
         decoupled_decay: true

@@ -122,7 +122,8 @@ class EnsembleFitter(Fitter):
         self.ensemble.lowest[:-1], self.ensemble.highest[:-1] = map(torch.from_numpy, (low, high))
 
     def first_steps(self, rows: int) -> int | None:
-        return getattr(self.settings, "first_steps", None)
+        planned: int | None = self.settings.planned_steps()
+        return planned
 
 
 def fitter_class(kind: str) -> type[EnsembleFitter]:

@@ -1,5 +1,7 @@
 """How an ensemble's fit proceeds: to a budget, or until held-out error stops falling."""
 
+import copy
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
     from world_models.fitting.ensembles import EnsembleFitter
 
 _FEWEST_STEPS = 500
+_STRETCHES, _SCORED_ROWS = 100, 2000
+_FIRST_PLATEAU = 1000  # steps, in which a new network may gain nothing and yet learn later
+_GAIN = 0.02  # the least fall of the held-out error that counts
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -44,6 +49,10 @@ class FitSettings(Settings):
     def proceed(self, fitter: "EnsembleFitter", data: Data, first: bool) -> dict[str, float]:
         """Call `fitter.train_on` as often as is needed. Gives figures for the log."""
 
+    def planned_steps(self) -> int | None:
+        """Those of the first fit, if they are known beforehand."""
+        return None
+
 
 class BudgetSettings(FitSettings):
     """A fixed number of steps from the last weights, at a rate that falls over the second half."""
@@ -55,6 +64,8 @@ class BudgetSettings(FitSettings):
     """Gradient steps in the first fit."""
     most_passes: Positive | None = None
     """Make fewer steps where they would draw each row more often than this, but at least 500."""
+    stop_early: bool = False
+    """Take the steps as a cap, and wind down once the error on held-out rows stops falling."""
     recent_share: Share = 0.125
     """Share of each batch drawn from the newest rows."""
     recent_rows: Count = 2000
@@ -65,16 +76,51 @@ class BudgetSettings(FitSettings):
         if self.most_passes:
             enough = self.most_passes * (data.stop - data.first) / self.batch_size
             steps = min(steps, max(round(enough), _FEWEST_STEPS))
-        fitter.train_on(data, self._batches(fitter, data, steps))
-        return {}
+        figures, held = {}, held_stretches(data) if self._may_stop(steps) else np.zeros(0)
+        rates = falling_rates(self.learning_rate, steps)
+        if len(held):
+            made, figures["holdout_error"] = self._to_plateau(fitter, data, held, steps * 2 // 3)
+            steps = max(made // 2, 1)
+            rates = iter(np.linspace(self.learning_rate, 0, steps, endpoint=False).tolist())
+        fitter.train_on(data, self._batches(fitter, data, steps, rates))
+        return figures
+
+    def planned_steps(self) -> int | None:
+        return None if self._may_stop(self.first_steps) else self.first_steps
+
+    def _may_stop(self, steps: int) -> bool:
+        return self.stop_early and steps > _FEWEST_STEPS
+
+    def _to_plateau(
+        self, fitter: "EnsembleFitter", data: Data, held: np.ndarray, most: int
+    ) -> tuple[int, float]:
+        """Fit at the full rate until the last third of the steps has gained nothing.
+
+        Goes back to the weights that did best on the rows `held`. Gives their steps and error.
+        """
+        training = np.setdiff1d(np.arange(data.first, data.stop), held)
+        scored = held[:: math.ceil(len(held) / _SCORED_ROWS)]
+        holdout = fitter.ensemble.pairs(data.take(scored).to(fitter.chosen.device))
+        made, best, best_at, kept = 0, math.inf, 0, copy.deepcopy(fitter.ensemble.state_dict())
+        while made < most and made < max(_FIRST_PLATEAU, 1.5 * best_at):
+            steps = min(max(100, made // 10), most - made)
+            shape = fitter.ensemble.members, self.batch_size
+            batches = (
+                (self.learning_rate, fitter.rng.choice(training, shape)) for _ in range(steps)
+            )
+            fitter.train_on(data, batches)
+            made, error = made + steps, float(fitter.score(*holdout).mean())
+            if error < best * (1 - _GAIN):
+                best, best_at, kept = error, made, copy.deepcopy(fitter.ensemble.state_dict())
+        fitter.ensemble.load_state_dict(kept)
+        return best_at, best
 
     def _batches(
-        self, fitter: "EnsembleFitter", data: Data, steps: int
+        self, fitter: "EnsembleFitter", data: Data, steps: int, rates: Iterator[float]
     ) -> Iterator[tuple[float, np.ndarray]]:
         recent = round(self.recent_share * self.batch_size)
         newest = max(data.first, data.stop - self.recent_rows)
         shares = (newest, recent), (data.first, self.batch_size - recent)
-        rates = falling_rates(self.learning_rate, steps)
         for done in range(0, steps, BURST):
             lead = min(BURST, steps - done), fitter.ensemble.members
             parts = [fitter.rng.integers(oldest, data.stop, (*lead, n)) for oldest, n in shares]
@@ -102,6 +148,8 @@ class HoldoutSettings(FitSettings):
 
     def proceed(self, fitter: "EnsembleFitter", data: Data, first: bool) -> dict[str, float]:
         training, held = split_holdout(data, self.share, self.max_rows)
+        unseen = data.unobserved(held)  # without a next state, a row cannot score one
+        training, held = np.append(training, held[unseen]), held[~unseen]
         holdout = fitter.ensemble.pairs(data.take(held).to(fitter.chosen.device))
         own_rows = np.tile(training, (fitter.ensemble.members, 1))
         if self.bootstrap:
@@ -137,3 +185,11 @@ def split_holdout(data: Data, share: float, max_rows: int) -> tuple[np.ndarray, 
     ticket = (numbers * _GOLDEN_RATIO) % 1  # fixed per row, and evenly spread
     held = ticket <= max(min(share, max_rows / data.stop), ticket.min())
     return numbers[~held], numbers[held]
+
+
+def held_stretches(data: Data) -> np.ndarray:
+    """A tenth of the rows, in stretches: a row that lies between two fitted ones is too easy."""
+    numbers = np.arange(data.first, data.stop)
+    stretch = np.arange(len(numbers)) * min(_STRETCHES, len(numbers)) // len(numbers)
+    held: np.ndarray = numbers[stretch % 10 == 9]
+    return held[~data.unobserved(held)]
