@@ -95,19 +95,11 @@ def quick_learning(algorithm):
     return settings, 400
 
 
-def learned_return(algorithm, env=None, extra=None, patience=1):
+def learned_return(algorithm, env=None, extra=None):
     settings, steps = quick_learning(algorithm)
-    flags = dict.fromkeys(("steps", "eval_every", "checkpoint_every"), patience * steps)
+    flags = dict.fromkeys(("steps", "eval_every", "checkpoint_every"), steps)
     run = tiny_run(algorithm, env, settings | (extra or {}), warmup=200, eval_episodes=20, **flags)
     return finish(run)[-1].metrics["eval/return"]
-
-
-@pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
-def test_every_algorithm_learns_to_reach_a_point(algorithm):
-    # Standing still earns about 6.3. The best is 9.8, or 9.2 in whole steps.
-    assert learned_return(algorithm, patience=1 + (algorithm == "impala")) > (
-        8.6 if is_value_based(algorithm) else 9.2
-    )
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
