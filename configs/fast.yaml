@@ -51,7 +51,7 @@
 - algorithms: [dhmbpo, mbsac, ddppo, steve]
   settings: {learner.actor_clipping.norm: 1.0}
 
-- algorithms: &residual_models [dhmbpo, mbsac, ddppo, mbpo]
+- algorithms: &residual_models [dhmbpo, mbsac, ddppo, steve, mbpo]
   settings:
     learner.target_rate: 0.03
     model: {hidden: [128, 128, 128, 128], residual: true, activation: silu, lag: 0}
@@ -84,16 +84,35 @@
   settings:
     model.gradient: {weight: 0.01, neighbours: 2, pool: 2000, batch_size: 32}
 
+- algorithms: [steve]
+  settings:
+    # Every member imagines every row, so an update costs more than one of the three above.
+    replay: {batch_size: 32, update_every: 10, updates_per_step: [[5000, 2], [10000, 0.8], [20000, 0.4]]}
+    learner:
+      actor.activation: silu
+      critic.activation: silu
+      horizon: 6
+      imagined_targets: 3
+      exploration: pink
+      actor_rate: *falling
+      critic_rate: *falling
+    model: {members: 3, noise_scale: 1.5}
+
 - algorithms: [mbpo, macura]
   settings:
     replay: {updates_per_step: 8, n_step: 3}
     learner: {actor_every: 2, exploration: pink}
     rollouts: {every: 50, starts: 1000, length: 10, keep: 4, real_ratio: 0.1}
 
-# With less exploration, some seeds settle for standing still or diving on Hopper.
 - algorithms: [mbpo]
   settings:
-    learner.temperature.entropy_per_action: -0.33
+    replay: {update_every: 10, updates_per_step: [[10000, 6], [15000, 3]]}
+    learner:
+      # At 0.995, standing still is worth more than a first hop that ends in a fall.
+      discount: 0.993
+      # The lower of two critics is lowest in new states, and so keeps a policy out of them.
+      critics: 1
+      temperature.entropy_per_action: -0.33
     rollouts: {length: 15, keep: 3}
 
 - algorithms: [macura]
@@ -200,7 +219,7 @@
     model: {noise_scale: 1, fit: {learning_rate: 3e-3, weight_decay: [0.02]}}
 
 - tasks: [HalfCheetah-v*, Humanoid-v*]
-  algorithms: &plain_models [steve, macura, pets]
+  algorithms: &plain_models [macura, pets]
   settings:
     model.fit: {batch_size: 256, learning_rate: 3e-3, weight_decay: [0.02]}
 
@@ -278,6 +297,10 @@
   settings:
     replay: {updates_per_step: 3, update_every: 1}
     learner: {target_rate: 0.05, exploration: gaussian}
+
+- tasks: [Pendulum-v*]
+  algorithms: [mbpo]
+  settings: {replay: {updates_per_step: 8, update_every: 1}}
 
 - tasks: [Pendulum-v*]
   algorithms: [sac]

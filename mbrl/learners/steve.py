@@ -10,13 +10,15 @@ from mbrl.deferred import Draw
 from mbrl.dynamics import Noise, imagine, noise_for
 from mbrl.learners.base import Metrics
 from mbrl.learners.soft import SoftLearner, SoftSettings
-from mbrl.ops.returns import expansions, inverse_variance_mean
-from mbrl.settings import Schedule, count_at, scheduled_within
+from mbrl.ops.returns import alive_before, expansions, inverse_variance_weights, lambda_returns
+from mbrl.settings import Schedule, Steps, count_at, scheduled_within
 
 
 class SteveSettings(SoftSettings):
     horizon: Annotated[Schedule, scheduled_within(0, 50)] = 3.0
     """H: the longest expansion, in model steps. May be a schedule, rounded down."""
+    imagined_targets: Steps = 0
+    """On how many imagined steps the critics also learn, from the rest of the rollout (TD-k)."""
 
 
 class Steve(SoftLearner):
@@ -25,36 +27,41 @@ class Steve(SoftLearner):
     uses_model = True
 
     def draw_later(self, steps: int, rows: int) -> tuple[Any, ...]:
-        horizon = count_at(self.settings.horizon, self.env_steps)
-        rows *= self.model.members
+        horizon, model = count_at(self.settings.horizon, self.env_steps), self.model
         action_noise = Draw.normal(self.rng, horizon + 1, rows, self.action_size)
-        return action_noise, noise_for(self.model, horizon, rows, self.rng, by_member=True)
+        return action_noise, noise_for(model, horizon, rows * model.members, self.rng, True)
 
-    def target(
-        self, batch: Batch, action_noise: Tensor, model_noise: Noise
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Y [B] with its gradient, which rows stayed finite [B], and the mean entropy."""
+    def learn(self, batch: Batch, action_noise: Tensor, model_noise: Noise) -> Metrics:
         members = self.model.members  # each continues its own copy of every replayed step
         start, ended = batch.next_obs[0].repeat(members, 1), batch.terminated.repeat(members)
+        # They share the policy's noise, which would otherwise count as their disagreement.
+        action_noise = action_noise.repeat(1, members, 1)
         path = imagine(self.model, self.actor.sample, start, action_noise, model_noise, ended)
 
         bonuses = -self.temperature() * torch.stack(path.log_probs)  # [H + 1, E·B]
-        action_values = self.critics.target(torch.cat(path.obs), torch.cat(path.actions)).amin(0)
         imagined = [reward + bonuses[t] for t, reward in enumerate(path.rewards)]
-        candidates = expansions(
-            torch.stack([batch.rewards[0].repeat(members), *imagined]),
-            torch.stack([ended, *path.terminated]),
-            action_values.view_as(bonuses) + bonuses,
-            self.settings.discount,
-        )
-        target = inverse_variance_mean(candidates.view(len(candidates), members, -1))
-        return target, path.finite.view(members, -1).all(0), -path.log_probs[0].mean()
+        rewards = torch.stack([batch.rewards[0].repeat(members), *imagined])
+        terminated, discount = torch.stack([ended, *path.terminated]), self.settings.discount
+        action_values = self.critics.target(torch.cat(path.obs), torch.cat(path.actions))
+        values = (action_values.view(-1, *bonuses.shape) + bonuses).transpose(0, 1)
+        candidates = expansions(rewards, terminated, values, discount)  # [H + 1, critics, E·B]
+        candidates = candidates.unflatten(2, (members, -1))
+        # Without the critics' disagreement, h = 0 would have none but the policy's noise.
+        shares = inverse_variance_weights(candidates.flatten(1, 2))  # ω [H + 1, B]
+        target = (shares * candidates.amin(1).mean(1)).sum(0)
 
-    def learn(self, batch: Batch, action_noise: Tensor, model_noise: Noise) -> Metrics:
-        target, finite, entropy = self.target(batch, action_noise, model_noise)
+        finite = path.finite.view(members, -1).all(0)
         weight = finite.to(target.dtype)
         bounded, logged = self.bounded(target, weight)
         critic_loss = self.critic_loss(batch.obs, batch.action, bounded, weight)
-        metrics = self.improve_together(critic_loss, -(weight * target).mean(), entropy)
+        if n := min(self.settings.imagined_targets, len(imagined)):
+            onward = lambda_returns(rewards[1:], terminated[1:], values[-1:].amin(1), discount, 1)
+            alive = (alive_before(terminated)[1 : n + 1] & path.finite).flatten().to(weight.dtype)
+            own = self.bounded((onward[:n] - bonuses[:n]).flatten())[0]
+            reached = torch.cat(path.obs[:n]), torch.cat(path.actions[:n])
+            critic_loss = critic_loss + self.critic_loss(*reached, own, alive)
+
         self.report(dropped_rows=(~finite).sum())
-        return metrics | logged
+        logged |= {f"horizon_weight_{h}": share for h, share in enumerate(shares.mean(1))}
+        actor_loss, entropy = -(weight * target).mean(), -path.log_probs[0].mean()
+        return self.improve_together(critic_loss, actor_loss, entropy) | logged

@@ -63,9 +63,9 @@ def expansions(rewards: Tensor, terminated: Tensor, next_values: Tensor, discoun
     return torch.stack(candidates)
 
 
-def inverse_variance_mean(candidates: Tensor) -> Tensor:
-    """Blend horizons by how well members agree on each: [T, E, B] to [B]."""
-    mean = candidates.mean(1)
-    variance = (candidates - mean[:, None]).square().mean(1).detach()
+def inverse_variance_weights(candidates: Tensor) -> Tensor:
+    """Weigh horizons by how well N estimates agree, without gradient: [T, N, B] to [T, B]."""
+    candidates = candidates.detach()
+    variance = (candidates - candidates.mean(1, keepdim=True)).square().mean(1)
     precision = 1 / (variance + 1e-8)
-    return (mean * precision / precision.sum(0)).sum(0)
+    return precision / precision.sum(0)

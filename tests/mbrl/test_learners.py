@@ -203,9 +203,42 @@ def test_steve_trusts_the_horizon_on_which_members_agree():
     split = Exact(lambda obs, action: (obs, torch.tensor([0.0, 100.0]), False), members=2)
     learner = make_learner(Steve, split, discount=0.5, **NO_ENTROPY)
     learner.critics.target = lambda obs, action, mask=None: torch.full((1, len(obs)), 4.0)
-    assert learner.target(make_batch(0, 0, 1, 0), torch.zeros(3, 2, 1), ())[
-        0
-    ].item() == pytest.approx(3)
+    metrics = learner.learn(make_batch(0, 0, 1, 0), torch.zeros(3, 1, 1), ())
+    assert metrics["q"].item() == pytest.approx(3)
+    assert [metrics[f"horizon_weight_{h}"].item() for h in range(3)] == pytest.approx(
+        [1, 0, 0], abs=1e-6
+    )
+
+
+def test_steve_leans_on_a_sure_model_where_the_critics_disagree(rng):
+    """The policy's noise is no doubt about the model, and the critics' falls with the discount."""
+    model = Exact(lambda obs, action: (obs, action, False), members=3)
+    learner = make_learner(Steve, model, discount=0.5, horizon=2, **NO_ENTROPY)
+    learner.critics.target = lambda obs, action: torch.tensor([[4.0], [6.0]]).expand(-1, len(obs))
+    metrics = learner.update(random_batch(rng)._replace(terminated=torch.zeros(16, dtype=bool)))
+    weights = [metrics[f"horizon_weight_{h}"].item() for h in range(3)]
+    assert weights == pytest.approx([1 / 21, 4 / 21, 16 / 21], rel=1e-3)
+
+
+def test_steves_critics_learn_on_imagined_steps_from_the_rest_of_the_rollout():
+    model = Exact(lambda obs, action: (obs + 1, obs, obs > 11.5))  # pays 1, 2, 3 or 11, 12, end
+    learner = make_learner(Steve, model, discount=0.5, imagined_targets=9, **NO_ENTROPY)
+    learner.critics.target = lambda obs, action: torch.full((2, len(obs)), 8.0)
+    seen = spy_on_targets(learner)
+    learner.update(make_batch(0, 0, 0, [1, 11]))
+    targets, weights = (part.view(3, 2).T for part in seen[1])
+    assert weights.tolist() == [[1, 1, 1], [1, 1, 0]]
+    assert (targets * weights).tolist() == [[3.75, 5.5, 7], [17, 12, 0]]
+
+
+@pytest.mark.parametrize("kind", [DDPG, TD3])
+def test_a_saturated_deterministic_actor_comes_back(rng, kind):
+    learner = make_learner(kind, actor_rate=0.05, critic_rate=0.02)
+    learner.actor.network.layers[-1].bias.data.fill_(12)  # tanh has no slope there in float32
+    for _ in range(400):
+        action = rng.uniform(-1, 1, 32)
+        learner.update(make_batch(0, action, -((action + 0.5) ** 2), 0, True))
+    assert learner.actor(torch.zeros(1, 1)).item() == pytest.approx(-0.5, abs=0.2)
 
 
 def test_td3_without_its_three_additions_is_ddpg(rng):

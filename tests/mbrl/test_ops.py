@@ -62,10 +62,8 @@ def test_nothing_after_a_termination_has_value_or_gradient():
 
 def test_inverse_variance_weights_carry_no_gradient():
     candidates = tensor([[[-1.0], [1.0]], [[10 - 3**0.5], [10 + 3**0.5]]], requires_grad=True)
-    blend = returns.inverse_variance_mean(candidates)
-    assert blend.item() == pytest.approx(0.25 * 10)
-    gradient = torch.autograd.grad(blend, candidates)[0].flatten()
-    assert gradient.tolist() == pytest.approx([0.375, 0.375, 0.125, 0.125])
+    weights = returns.inverse_variance_weights(candidates)
+    assert weights.flatten().tolist() == pytest.approx([0.75, 0.25]) and not weights.requires_grad
 
 
 def test_squashed_density_matches_torch(rng):
