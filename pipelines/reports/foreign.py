@@ -19,8 +19,7 @@ from pipelines.reports.curves import EVALUATED, SUCCESS, TRAINING, Curve
 from pipelines.reports.restarts import clock_on, counted_on, falls_rarely
 from pipelines.reports.sheets import Sheet, column_names, read_sheet
 
-# Frames come first: beside them, a step counts the agent's actions, each of which is repeated.
-_STEP = "env_steps", "env_step", "frame", "step", "steps", "timestep", "timesteps", "global_step"
+_STEP = "step", "steps", "env_steps", "env_step", "timestep", "timesteps", "global_step", "frame"
 _OF_EPISODES = "episodic_return", "charts/episodic_return", "train/return"
 _RETURN = (
     "return", "returns", "reward", "eval/return", "episode_return", "episode_reward", *_OF_EPISODES,
@@ -101,7 +100,7 @@ def _monitor(sheet: Sheet) -> Curve:
 
 def _heading(sheet: Sheet) -> dict[str, Any]:
     """The first line of a monitor's file, unless a spreadsheet has rewritten it."""
-    found = re.match(r'#(\{".*\})$', sheet.title, re.M)
+    found = re.search(r'^#(\{".*\})$', sheet.title, re.M)
     return dict(json.loads(found[1])) if found else {}
 
 
@@ -118,7 +117,9 @@ def _progress(sheet: Sheet) -> Curve:
 
 
 def _table(sheet: Sheet) -> list[Curve]:
-    file, step, value = sheet.path, sheet.column(*_STEP), sheet.column(*_RETURN, *_SUCCESS)
+    file, value = sheet.path, sheet.column(*_RETURN, *_SUCCESS)
+    # Beside frames, a step counts the agent's actions, each of which is repeated.
+    step = sheet.column("frame") if "frame" in sheet.cells else sheet.column(*_STEP)
     rows = sheet.numbers(step, value)
     for key, names in ("algorithm", _METHOD), ("env.id", _TASK), ("seed", ("seed",)):
         rows[key] = sheet.texts(*names) if set(names) & set(sheet.cells) else ""
@@ -130,7 +131,8 @@ def _table(sheet: Sheet) -> list[Curve]:
 
     def curve(own: pd.DataFrame, algorithm: str, task: str, seed: str) -> Curve:
         steps, returns = own.sort_values(step)[[step, value]].to_numpy().T
-        if falls_rarely(own[step].to_numpy()) and np.ptp(np.diff(steps)):
+        # Pieces of one grid of evaluations may come in any order.
+        if falls_rarely(own[step].to_numpy()) and np.median(gaps := np.diff(steps)) > gaps.min():
             back = (own[step].diff() < 0).idxmax()
             raise _two_curves(file, f"the steps go back in row {back}")
         given = {"algorithm": algorithm, "env.id": task, "folder": file.with_suffix("").as_posix()}

@@ -11,7 +11,7 @@ _BENCHMARKS = (
     r"(?:dmc[-_])?(?:acrobot|ball_in_cup|cartpole|cheetah|cup|dog|finger|fish|hopper|humanoid"
     r"|pendulum|quadruped|reacher|walker)([-_])(?:balance|catch|easy|escape|fetch|flip|hard|hop"
     r"|jump|run|spin|stand|swim|swingup|three|trot|turn|upright|walk)"
-    r"(?:\1(?:back|backwards|easy|front|hard|sparse))*"
+    r"(?:\1[a-z]+)*"
     r"|(?:mw|myo)(?:-[a-z]+)+|(?:dmc|atari)(?:_[a-z]+)+|(?:lift|pick|stack)-cube|pick-ycb|turn-faucet"
 )
 _FAMILIES = (

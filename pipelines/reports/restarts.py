@@ -20,7 +20,9 @@ def counted_on(steps: np.ndarray, source: object) -> np.ndarray:
     """
     gaps = np.diff(steps, prepend=0)
     usual = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 0
-    for row in np.flatnonzero(gaps[1:] <= 0) + 1:
+    # Episodes of several environments may end at one step, so a repeat alone is no restart.
+    again = np.append(False, (gaps[1:] < 0) | (not gaps[1:].any()))
+    for row in np.flatnonzero(again):
         reach = _SLACK * max(steps[0], usual, *gaps[row - 1 : row + 2])
         if steps[row] > reach or steps[0] > _SLACK * max(usual, *gaps[1:3]):
             raise InputError(
@@ -28,7 +30,6 @@ def counted_on(steps: np.ndarray, source: object) -> np.ndarray:
                 "resume from an earlier checkpoint; delete the entries that do not count"
             )
     # The logger's period runs on through a restart, which so lies somewhere between two entries.
-    again = np.append(False, gaps[1:] <= 0)
     return np.where(again, np.maximum(steps, usual * (steps > 0)), gaps).cumsum()
 
 

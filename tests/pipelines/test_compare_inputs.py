@@ -1,6 +1,7 @@
 """What a comparison knows of its runs' inputs, what it may replace, and what it keeps secret."""
 
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,21 @@ def test_data_is_known_by_its_content(runs, expected):
         inputs = {"inputs": {"offline.data": content}} if content else {}
         stored(seed, {"offline": {"data": [name]}}, buffer, **inputs)
     assert tasks() == {f"Ant-v5 (offline: {name})": seeds for name, seeds in expected.items()}
+
+
+def test_real_runs_note_the_content_of_their_data():
+    for seed, (folder, factor) in enumerate([("a", 1), ("b", 100), ("c", 1)]):
+        Path(folder).mkdir()
+        with chdir(folder):
+            name = "copy.csv" if folder == "c" else "log.csv"
+            LOG.assign(reward=LOG.reward * factor).to_csv(name)
+            options = {"updates": 1, "compile": "off", "settings": {"model.fit.first_steps": 1}}
+            with pipelines.offline("td3_bc", name, seed=seed, out="run", **options) as run:
+                list(run)
+    assert sorted(group["seeds"] for group in pipelines.compare(".")["groups"]) == [1, 2]
+    for file in Path().glob("*/run/run.json"):  # as an earlier release stored them
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"inputs": {}}))
+    assert [group["seeds"] for group in pipelines.compare("a", "b")["groups"]] == [1, 1]
 
 
 def test_methods_that_store_one_dataset_differently_still_share_its_task():

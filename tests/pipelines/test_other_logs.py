@@ -42,6 +42,7 @@ def groups(*paths, **options):
         ([1000, 2000, 500, 1500, 2500], [1000, 2000, 3000, 4000, 5000]),  # twice learn(2500)
         ([1000, 1000, 1000], [1000, 2000, 3000]),
         ([51000, 52000], [51000, 52000]),
+        ([800, 800, 1600, 1600], [800, 800, 1600, 1600]),  # from several environments
     ],
 )
 def test_steps_that_begin_again_are_counted_on(logged, real):
@@ -71,6 +72,12 @@ def test_a_table_that_was_appended_to_is_not_sorted_into_one_curve():
     write("sac.csv", "step,return\n1010,1\n2030,2\n3050,3\nstep,return\n990,4\n2100,5\n3020,6\n")
     with pytest.raises(InputError, match="the steps go back in row 6"):
         pipelines.compare("sac.csv")
+
+
+def test_pieces_of_one_grid_are_sorted_and_frames_count_before_steps():
+    frames = np.array([40, 50, 70, 10, 20, 30])
+    write("drq.csv", "step,frame,return\n" + rows(frames // 2, frames, frames))
+    assert pipelines.load_metrics("drq.csv").env_steps.tolist() == sorted(frames)
 
 
 def test_a_clock_that_begins_again_is_counted_on():
@@ -122,7 +129,7 @@ def test_a_table_of_episodes_is_averaged_and_one_of_evaluations_is_not(
 @pytest.mark.parametrize(
     ("methods", "tasks"),
     [
-        (("tdmpc2", "dreamerv3"), ("cheetah-run", "mw-door-open")),
+        (("tdmpc2", "dreamerv3"), ("cheetah-run-fast", "mw-door-open")),
         (("alpha", "beta"), ("Hopper-v5", "walker_walk")),
         (("dreamer-v3", "sac"), ("reach", "push")),
         (("sac", "ours"), ("hopper", "ant")),
