@@ -1,39 +1,34 @@
-"""Run a function of tensors eagerly or tuned, from the same code.
+"""Run a function of tensors eagerly or tuned, from the same code and with the same result.
 
-The function may use autograd and may change its modules' tensors in place. Tracing records the
-forward pass, the backward pass and those changes as one graph. On the CPU the native engine runs
-that graph. For CUDA and for images, Inductor compiles it.
+The function may use autograd and may change tensors in place. Tracing records the forward pass, the
+backward pass and those changes as one graph. On the CPU the native engine runs that graph. For CUDA
+and for images, Inductor compiles it. Each call first checks what the trace assumed.
 """
 
 import copy
 import logging
-import threading
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from mbrl.deferred import resolved
 from mbrl.errors import RunError, describe
 from mbrl.native import library
 from mbrl.native.library import find_compiler
-from mbrl.tracing import Array, Flattened, split
+from mbrl.tracing import graphs
+from mbrl.tracing.arguments import Array
+from mbrl.tracing.ownership import holds_foreign_code
+from mbrl.tracing.reach import Obstacle
+from mbrl.tracing.tuned import TRACING, Runner, Tuned
 
-__all__ = ["TRACING", "Compiler", "Tuned", "find_compiler"]
+__all__ = ["TRACING", "Compiler", "Tuned"]
 
 R = TypeVar("R")
 log = logging.getLogger("mbrl")
-
-# Tracing patches `nn.Module` for the whole process. Work on another thread holds this lock.
-TRACING = threading.RLock()
-
-# From each call's arrays to the result, which with the flag set has the call as its first axis.
-Variant = Callable[[list[list[Array]], bool], Any]
 
 
 class Compiler:
@@ -54,6 +49,28 @@ class Compiler:
         self.compiled: set[str] = set()
         self.left_eager: set[str] = set()
         self.handed_over: dict[str, set[str]] = {}  # the operations that PyTorch does in each plan
+        self.stretch: object = None  # stands for the present `undisturbed` one
+        self.ran_foreign_code = False
+        self.notify: Callable[[str, str], None] = _warn  # takes a notice's kind and its text
+        self.resumed = False  # after some training, whose plans are not known
+        self.doubt: str | None = None  # why an unbroken run may have had other last bits
+
+    @contextmanager
+    def undisturbed(self, worker: object) -> Iterator[None]:
+        """A stretch in which only `worker`, such as a training loop, runs.
+
+        Our own code changes nothing that a trace assumes. So if the worker holds no other code,
+        one check at the start serves, which saves a tenth of a small learner's time.
+        """
+        if self.enabled and not (self.ran_foreign_code or holds_foreign_code(worker)):
+            self.stretch = object()
+        try:
+            yield
+        finally:
+            self.stretch = None
+
+    def note_foreign_code(self) -> None:
+        self.stretch, self.ran_foreign_code = None, True
 
     @cached_property
     def engine(self) -> library.Engine:
@@ -72,8 +89,8 @@ class Compiler:
 
     def wrap(
         self, name: str, function: Callable[..., R], *modules: nn.Module, light: bool = False
-    ) -> "Tuned[R]":
-        """`function`, on this device. `modules` hold every tensor it uses beside its arguments.
+    ) -> Tuned[R]:
+        """`function`, on this device. `modules` hold tensors that it uses.
 
         Arguments are positional: tensors or `Deferred` ones, tuples or dicts of them, or hashable
         constants. Each new combination of shapes and constants is traced once. A `light` function
@@ -81,121 +98,53 @@ class Compiler:
         """
         return Tuned(self, name, function, modules, light)
 
-
-class Tuned(Generic[R]):
-    def __init__(
-        self,
-        compiler: Compiler,
-        name: str,
-        function: Callable[..., R],
-        modules: Sequence[nn.Module],
-        light: bool,
-    ) -> None:
-        self._compiler, self._name, self._light = compiler, name, light
-        self._function, self._modules = function, modules
-        self._variants: dict[tuple[Any, ...], Variant | None] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy is traced anew, since a plan is tied to the tensors that it was made for."""
-        return vars(self) | {"_variants": {}}
-
-    def __call__(self, *args: Any) -> R:
-        compiler = self._compiler
-        if not self._is_native:
-            args = resolved(args)
-            if compiler.device.type != "cpu":
-                args = pytree.tree_map_only(Tensor, lambda t: t.to(compiler.device), args)
-            if self._light or not compiler.enabled or self._name in compiler.left_eager:
-                return self._function(*args)
-        signature, arrays = split(args)
-        variant = self._variant(signature, args, arrays)
-        result: R = variant([arrays], False) if variant else self._function(*resolved(args))
-        return result
-
-    def burst(self, calls: Iterable[tuple[Any, ...]]) -> list[R]:
-        """Make the calls in order. Each result is that of some in a row, stacked on a new axis.
-
-        The engine takes all neighbouring calls that are alike in one step from Python.
-        """
-        results = []
-        for signature, alike in groupby(((*split(args), args) for args in calls), lambda c: c[0]):
-            _, arrays, arguments = zip(*alike, strict=True)
-            variant = self._is_native and self._variant(signature, arguments[0], arrays[0])
-            if variant:
-                results.append(variant(list(arrays), True))
-            else:
-                results += [pytree.tree_map(_as_one_of_many, self(*args)) for args in arguments]
-        return results
-
-    @property
-    def _is_native(self) -> bool:
-        compiler = self._compiler
-        return compiler.enabled and compiler.native and self._name not in compiler.left_eager
-
-    def _variant(
-        self, signature: tuple[Any, ...], args: Any, arrays: list[Array]
-    ) -> Variant | None:
-        if signature not in self._variants:
-            with TRACING, warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="torch")
-                flat = Flattened(self._function, self._modules, args)
-                self._variants[signature] = self._compile(flat, arrays)
-        return self._variants[signature]
-
-    def _compile(self, flat: Flattened, arrays: list[Array]) -> Variant | None:
-        compiler = self._compiler
-        if compiler.native:
+    def tracer(self) -> graphs.Tracer:
+        if self.native:
             from mbrl.native.plan import trace
         else:
             from mbrl.lowering import trace
-        examples = [torch.empty(a.shape, dtype=a.dtype, device=compiler.device) for a in arrays]
-        try:
-            graph = trace(flat.run, [*flat.state, *examples])
-        except Exception as error:
-            return self._leave_eager("cannot be traced", error)
-        try:
-            variant = (self._plan if compiler.native else self._lower)(graph, flat, arrays)
-        except Exception as error:
-            if compiler.required:
-                raise RunError(f"the {self._name} failed to compile: {describe(error)}") from error
-            return self._leave_eager("failed to compile", error)
-        compiler.compiled.add(self._name)
-        return variant
+        return trace
 
-    def _plan(self, graph: Any, flat: Flattened, arrays: list[Array]) -> Variant:
+    def build(self, name: str, trace: graphs.Trace, arrays: list[Array], light: bool) -> Runner:
+        if trace.draws and not self.native:
+            raise Obstacle("it draws from PyTorch's generator, and Inductor would draw otherwise")
+        try:
+            return self._plan(name, trace, arrays, light) if self.native else _lower(trace, arrays)
+        except NotImplementedError as error:
+            raise Obstacle(f"no plan can hold it: {error}", "avoid that") from error
+        except Exception as error:
+            if self.required:
+                raise RunError(f"the {name} failed to compile: {describe(error)}") from error
+            raise Obstacle(f"it failed to compile ({describe(error)})", "mend that") from error
+
+    def _plan(self, name: str, trace: graphs.Trace, arrays: list[Array], light: bool) -> Runner:
         from mbrl.native.plan import Plan
 
-        compiler, state = self._compiler, [tensor.detach() for tensor in flat.state]
-        plan = Plan(graph, state, arrays, compiler.engine, compiler.bfloat16 and not self._light)
-        if new := plan.handed_over - compiler.handed_over.get(self._name, set()):
-            log.info("The %s hands to PyTorch: %s.", self._name, ", ".join(sorted(new)))
-            compiler.handed_over.setdefault(self._name, set()).update(new)
+        plan = Plan(trace.graph, trace.state, arrays, self.engine, self.bfloat16 and not light)
+        if new := plan.handed_over - self.handed_over.get(name, set()):
+            log.info("The %s hands to PyTorch: %s.", name, ", ".join(sorted(new)))
+            self.handed_over.setdefault(name, set()).update(new)
 
-        def run(calls: list[list[Array]], stacked: bool) -> Any:
+        def run(calls: list[list[Array]], stacked: bool) -> Sequence[Tensor]:
             results = plan.blank_results(len(calls) if stacked else None)
-            if compiler.dry:
-                return flat.result([result.zero_() for result in results])
+            if self.dry:
+                return [result.zero_() for result in results]
             plan.run(calls, results)
-            return flat.result(results)
+            return results
 
         return run
 
-    def _lower(self, graph: Any, flat: Flattened, arrays: list[Array]) -> Variant:
-        from mbrl import lowering
 
-        state = [tensor.detach() for tensor in flat.state]
-        lower = partial(lowering.lower, state=state, arguments=resolved(arrays))
-        try:
-            kernel: Callable[..., Any] = lower(copy.deepcopy(graph))
-        except Exception:  # once more: a signal sent to the run also kills the C++ compiler
-            kernel = lower(graph)
-        return lambda calls, stacked: flat.result(kernel(calls[0]))
+def _lower(trace: graphs.Trace, arrays: list[Array]) -> Runner:
+    from mbrl import lowering
 
-    def _leave_eager(self, reason: str, error: Exception) -> Variant | None:
-        self._compiler.left_eager.add(self._name)
-        log.warning("The %s %s and runs eagerly (%s).", self._name, reason, describe(error))
-        return None
+    lower = partial(lowering.lower, state=trace.state, arguments=resolved(arrays))
+    try:
+        kernel: Callable[..., Any] = lower(copy.deepcopy(trace.graph))
+    except Exception:  # once more: a signal sent to the run also kills the C++ compiler
+        kernel = lower(trace.graph)
+    return lambda calls, stacked: kernel(calls[0])
 
 
-def _as_one_of_many(result: Any) -> Tensor:
-    return torch.as_tensor(result).detach()[None]
+def _warn(kind: str, text: str) -> None:
+    log.warning("%s", text)

@@ -46,7 +46,7 @@ def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphM
         aten.native_layer_norm.default: _layer_norm,
         aten.bmm.default: _product,
     }
-    tracer = make_fx(function, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)
+    tracer = make_fx(function, rewrites, tracing_mode="fake")
     graph: GraphModule = tracer(*inputs)
     return graph
 
@@ -59,6 +59,7 @@ def lower(graph: GraphModule, state: list[Tensor], arguments: list[Tensor]) -> K
         "cpp_wrapper": not on_cuda,
         "size_asserts": False,
         "compile_threads": 1,
+        "deterministic": True,  # or it picks reductions by timing them
     }
     # On Linux Inductor would look only for g++, and its cache does not tell vector widths apart.
     options["cpp.cxx"] = (find_compiler(),)

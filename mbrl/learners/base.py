@@ -1,7 +1,7 @@
 """What every learner has, and what the off-policy loop needs of one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -52,9 +52,9 @@ class Context:
 
 
 class Learner(nn.Module, ABC):
-    """`learn` is one whole update, as tensor arithmetic that changes only this module's tensors.
+    """`learn` is one whole update.
 
-    It is compiled, so its noise and its branches come in as arguments.
+    It is fastest where its noise and its branches come in as arguments.
     """
 
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
@@ -140,7 +140,8 @@ class OffPolicyLearner(Explorer):
         metrics = self._take(*self._learn(batch, *self.draw(batch)))
         self.updates += 1
         self.after_updates()
-        return metrics
+        # Copies, since a metric may be a buffer that the next update changes.
+        return {name: torch.as_tensor(value).detach().clone() for name, value in metrics.items()}
 
     def update_from(self, source: Source, count: int, rng: np.random.Generator) -> list[Metrics]:
         """`count` updates. Those that were made in one call share a result, on a new axis."""
@@ -157,27 +158,32 @@ class OffPolicyLearner(Explorer):
         return results
 
     def update_on(self, samples: list[Sample]) -> list[Metrics]:
-        if not is_ours(self.draw, self.update):
+        if not is_ours(self.draw, self.draw_later, self.update):
             return [self.update(resolved(sample).batch()) for sample in samples]
-        results, calls = [], []
-        for sample in samples:
-            calls.append((sample, *self.draw_later(*sample.used.shape)))
-            self.updates += 1
-            if sample is samples[-1] or self.needs_pause:
-                results += [self._take(*result) for result in self._learn_from.burst(calls)]
-                self.after_updates()
-                calls = []
+        results, pending, last = [], iter(samples), self.updates + len(samples)
+
+        def calls() -> Iterator[tuple[Any, ...]]:
+            for sample in pending:
+                yield sample, *self.draw_later(*sample.used.shape)
+                self.updates += 1  # only now, since `learn` may read it
+                if self.needs_pause:
+                    return
+
+        while self.updates < last:
+            results += [self._take(*result) for result in self._learn_from.burst(calls())]
+            self.after_updates()
         return results
 
     def _learn_from_sample(self, sample: Sample, *drawn: Any) -> tuple[Metrics, Metrics]:
         return self._learn_from_batch(sample.batch(), *drawn)
 
     def _learn_from_batch(self, batch: Batch, *drawn: Any) -> tuple[Metrics, Metrics]:
-        self._reported = {}
+        self._reported.clear()
         metrics = dict(self.learn(batch, *drawn))
         # A learner may also give these two among its metrics.
         self.report(metrics.pop("errors", None), metrics.pop("dropped_rows", None))
-        reported, self._reported = self._reported, {}
+        reported = dict(self._reported)
+        self._reported.clear()  # a call that leaves state behind in Python would run eagerly
         return metrics, reported
 
     def _take(self, metrics: Metrics, reported: Metrics) -> Metrics:
@@ -196,5 +202,6 @@ class OffPolicyLearner(Explorer):
 
 
 def is_ours(*methods: Callable[..., Any]) -> bool:
-    """Whether none is a user's, which may read values or keep state in Python."""
-    return all(getattr(method, "__module__", "").startswith("mbrl.") for method in methods)
+    """Whether none is a user's, which may depend on the last update, and so cannot go ahead."""
+    modules = (getattr(method, "__module__", "") for method in methods)
+    return all(module.startswith(("mbrl.", "world_models.")) for module in modules)

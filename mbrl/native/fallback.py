@@ -4,11 +4,22 @@ import ctypes
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from mbrl.native.program import Value, Written
 from mbrl.native.rules import Site
+
+
+def changed_by(operation: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments that an operation writes to. Batch norm does so without declaring it."""
+    schema = operation._schema
+    undeclared = ("running_mean", "running_var") if schema.name.endswith("batch_norm") else ()
+    if not (schema.is_mutable or undeclared):
+        return []
+    given = dict(zip((own.name for own in schema.arguments), args, strict=False)) | kwargs
+    names = [own.name for own in schema.arguments if own.is_write or own.name in undeclared]
+    changed = pytree.tree_leaves([given.get(name) for name in names])
+    return [leaf for leaf in changed if leaf is not None]
 
 
 class Fallback:
@@ -17,10 +28,7 @@ class Fallback:
     def __init__(self, site: Site, operation: Any, args: Any, kwargs: dict[str, Any]) -> None:
         self.error: BaseException | None = None
         self._operation, self._arguments = operation, (args, kwargs)
-        schema = operation._schema.arguments
-        given = dict(zip((own.name for own in schema), args, strict=False)) | kwargs
-        changed = [given.get(own.name) for own in schema if own.is_write]
-        self._changed, self._results = _values(changed), site.results
+        self._changed, self._results = changed_by(operation, args, kwargs), site.results
         self._callback = ctypes.CFUNCTYPE(ctypes.c_bool)(self._succeeds)
         site.program.emit(
             "call_pytorch",
@@ -44,9 +52,11 @@ class Fallback:
         returned = pytree.tree_leaves(self._operation(*args, **kwargs))
         for value in self._changed:  # truth values were handed over as copies
             value.tensor().copy_(tensors[value])
-        results = [leaf for leaf in returned if isinstance(leaf, Tensor)]
-        for value, result in zip(self._results, results, strict=False):
-            value.tensor().copy_(result)
+        if len(returned) != len(self._results):  # or the trace saw a gradient that is not asked for
+            returned = [leaf for leaf in returned if leaf is not None]
+        for value, result in zip(self._results, returned, strict=False):
+            if result is not None:
+                value.tensor().copy_(result)
 
 
 def _values(tree: Any) -> list[Value]:

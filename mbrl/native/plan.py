@@ -26,9 +26,7 @@ def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphM
     """
 
     def record(fused: bool) -> GraphModule:
-        tracer = make_fx(
-            function, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True
-        )
+        tracer = make_fx(function, decompositions(), tracing_mode="fake")
         with operators.fusing() if fused else nullcontext():
             graph: GraphModule = tracer(*inputs)
         return graph
@@ -50,6 +48,9 @@ class Plan:
     ) -> None:
         """The graph's inputs are `state`, which is used in place, and then `arguments`."""
         self.engine, self.program, self._ports = engine, Program(bfloat16), 0
+        flags = [t.untyped_storage().data_ptr() for t in state if t.dtype == torch.bool]
+        if len(set(flags)) < len(flags):
+            raise NotImplementedError("two bool tensors share their memory")
         held = [self._hold(tensor) for tensor in state]
         given = [self._receive(argument) for argument in arguments]
         translation = Translation(self.program, graph, held + given)

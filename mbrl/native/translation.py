@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
 from mbrl.native import elementwise, layout, networks, reductions  # noqa: F401 (they add rules)
-from mbrl.native.fallback import Fallback
+from mbrl.native.fallback import Fallback, changed_by
 from mbrl.native.program import Program, Unsupported, Value
 from mbrl.native.rules import RULES, Site
 
@@ -108,8 +108,8 @@ def _view(base: Value, view: Tensor) -> Value:
 def _drop_unused(graph: GraphModule) -> None:
     """Before translating, so that a network's rule knows which results it need not save."""
     for node in reversed(graph.graph.nodes):
-        is_check = (
-            isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns
+        acts = isinstance(node.target, torch._ops.OpOverload) and (
+            not node.target._schema.returns or changed_by(node.target, node.args, node.kwargs)
         )
-        if not (node.users or node.is_impure() or is_check):
+        if not (node.users or node.is_impure() or acts):
             graph.graph.erase_node(node)

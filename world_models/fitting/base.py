@@ -96,17 +96,22 @@ def falling_rates(rate: float, steps: int) -> Iterator[float]:
 
 
 def descend(
-    step: Tuned[Tensor], name: str, data: Data, batches: Iterable[tuple[Any, ...]]
+    step: Tuned[Tensor],
+    name: str,
+    data: Data,
+    batches: Iterable[tuple[Any, ...]],
+    together: bool = True,
 ) -> list[float]:
-    """A step for each batch, given as a rate and then the step's other arguments. Gives losses."""
+    """A step for each batch, given as a rate and then the step's other arguments. Gives losses.
+
+    `together` lets batches be made ahead of the steps before them.
+    """
     losses: list[float] = []
-    pending = iter(batches)
-    while burst := list(itertools.islice(pending, BURST)):
-        rates = torch.tensor([rate for rate, *_ in burst]).unbind()
-        calls = [(rate, *own[1:]) for rate, own in zip(rates, burst, strict=True)]
-        losses += torch.cat(step.burst(calls)).tolist()
-        if not np.isfinite(losses[-len(burst) :]).all():
+    calls = ((torch.from_numpy(np.array(rate, np.float32)), *rest) for rate, *rest in batches)
+    while results := step.burst(itertools.islice(calls, BURST), together):
+        losses += (latest := torch.cat(results).tolist())
+        if not np.isfinite(latest).all():
             raise RunError(f"the {name}'s loss is not finite at step {data.env_steps}")
-        for _ in burst:
+        for _ in latest:
             data.after_step()
     return losses

@@ -13,6 +13,7 @@ from mbrl.data.endings import unobserved
 from mbrl.data.moments import Moments
 from mbrl.data.transitions import Transitions
 from mbrl.imports import is_import_path
+from mbrl.learners.base import is_ours
 from mbrl.nn.optimiser import Adam
 from mbrl.settings import find_kind
 from world_models.ensemble import Ensemble
@@ -93,7 +94,7 @@ class EnsembleFitter(Fitter):
     def train_on(self, data: Data, batches: Iterable[tuple[float, np.ndarray]]) -> None:
         """A step for each rate and row numbers [E, B]."""
         calls = ((rate, data.rows(own), *self.draw(data, own)) for rate, own in batches)
-        self._losses += descend(self.step, self.name, data, calls)
+        self._losses += descend(self.step, self.name, data, calls, is_ours(self.draw))
 
     @torch.no_grad()
     def score(self, x: Tensor, outcome: Tensor) -> Tensor:
