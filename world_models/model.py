@@ -24,6 +24,7 @@ from mbrl.randomness import normal
 from mbrl.redaction import redacted
 from mbrl.settings import find_kind
 from world_models.ensemble import ENSEMBLES, Ensemble
+from world_models.rewards import Reward, differentiable
 from world_models.settings import ModelSettings
 from world_models.termination import Rule, build_rule
 
@@ -81,7 +82,8 @@ class WorldModel(nn.Module):
                 del self.termination  # a module's place takes no function
                 self.termination = known
         learned = settings.reward == "learned"
-        self.reward = None if learned else self._users_function(settings.reward, torch.float32)
+        self.reward = None if learned else self._reward_function(settings.reward)
+        self.eval()  # fitters train copies
 
     def new_ensemble(self, members: int, rng: np.random.Generator) -> Ensemble:
         kind = find_kind(self.settings.kind, ENSEMBLES, Ensemble)
@@ -249,8 +251,18 @@ class WorldModel(nn.Module):
     def with_reward(self, function: Callable[[Tensor, Tensor, Tensor], Any]) -> "WorldModel":
         """The same dynamics, paid by a function of (obs, action, next_obs) as in `model.reward`."""
         other = copy.copy(self)
-        vars(other)["reward"] = self._users_function(function, torch.float32)
+        vars(other)["reward"] = self._reward_function(function)
         return other
+
+    def _reward_function(self, given: str | Callable[..., Any]) -> Reward:
+        function, size = self._users_function(given, torch.float32), self.adapter.obs_size
+        return differentiable(
+            function, *self._trial_rows(), lambda: self.ensemble.inputs.scale[:size]
+        )
+
+    def _trial_rows(self) -> tuple[Tensor, Tensor]:
+        zeros = self.lowest.new_zeros
+        return zeros(3, self.adapter.obs_size), zeros(3, self.adapter.action_size)
 
     def _users_function(
         self, given: str | Callable[..., Any], dtype: torch.dtype
@@ -270,9 +282,9 @@ class WorldModel(nn.Module):
                 result = function(obs, self.action_centre + self.action_reach * action, next_obs)
             return torch.as_tensor(result, device=obs.device).to(dtype)
 
-        obs = self.lowest.new_zeros(3, self.adapter.obs_size)
+        obs, action = self._trial_rows()
         try:
-            shape = in_env_units(obs, obs.new_zeros(3, self.adapter.action_size), obs).shape
+            shape = in_env_units(obs, action, obs).shape
         except Exception as error:
             raise InputError(f"{path} failed on a batch of tensors: {describe(error)}") from error
         if shape != (3,):

@@ -27,7 +27,9 @@ from world_models.termination import Rule
 from world_models.training import ModelTrainer
 
 _CALIBRATE_EVERY = 250
-_HELD_STEPS = 1000  # for which a trained actor waits, since new critics would lead it astray
+_CATCH_UP_STEPS = (
+    1000  # whose worth of updates new critics get before they may lead a trained actor
+)
 _REHEARSED_ROWS = 100
 
 
@@ -110,8 +112,6 @@ class OffPolicyLoop(Loop):
     def _prepare_learner(self, before: int, now: int) -> None:
         start = self.config.first_update
         self.learner.follow_schedules(now)
-        if self.config.initial.policy and now < start + _HELD_STEPS:
-            self.learner.actor_optimiser.rate.zero_()
         if falls_due(_CALIBRATE_EVERY, before, now, start):
             self.learner.calibrate(self.replay)
 
@@ -128,8 +128,19 @@ class OffPolicyLoop(Loop):
 
     def update(self, count: int = 1) -> None:
         if count:
+            if self.config.initial.policy and not self.learner.updates:
+                self._let_critics_catch_up()
             for metrics in self.learner.update_from(self.source, count, self.streams["batches"]):
                 self._tally(metrics)
+
+    def _let_critics_catch_up(self) -> None:
+        """All at once, and outside the run's count, so that even a short run trains its actor."""
+        learner, now = self.learner, self.learner.env_steps
+        count = math.ceil(_CATCH_UP_STEPS * value_at(self.settings.updates_per_step, now))
+        learner.actor_optimiser.rate.zero_()
+        learner.update_from(self.source, count, self.streams["batches"])
+        learner.updates = 0
+        learner.follow_schedules(now)
 
     def rehearse(self) -> None:
         replay, now = self.replay, max(self.config.steps, self.config.first_update)

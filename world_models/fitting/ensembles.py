@@ -99,7 +99,10 @@ class EnsembleFitter(Fitter):
     @torch.no_grad()
     def score(self, x: Tensor, outcome: Tensor) -> Tensor:
         """Each member's mean squared error [E] on the same rows [B, ·]."""
-        error, _ = self.ensemble.errors(x.expand(self.ensemble.members, -1, -1), outcome)
+        flags = {module: module.training for module in self.ensemble.modules()}
+        error, _ = self.ensemble.eval().errors(x.expand(self.ensemble.members, -1, -1), outcome)
+        for module, training in flags.items():
+            module.training = training
         if (censored := self.ensemble.censored(outcome)) is not None:
             error = torch.where(censored * error > 0, 0.0, error)  # it would be clipped too
         return error.square().mean((1, 2)).nan_to_num(torch.inf, torch.inf)
