@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from mbrl.native.library import find_compiler
+from mbrl.native.library import compiler_program
 
 Kernel = Callable[[list[Tensor]], Sequence[Tensor]]
 aten = torch.ops.aten
@@ -62,7 +62,7 @@ def lower(graph: GraphModule, state: list[Tensor], arguments: list[Tensor]) -> K
         "deterministic": True,  # or it picks reductions by timing them
     }
     # On Linux Inductor would look only for g++, and its cache does not tell vector widths apart.
-    options["cpp.cxx"] = (find_compiler(),)
+    options["cpp.cxx"] = (compiler_program(),)
     tag = torch.compiler.config.cache_key_tag + torch.backends.cpu.get_cpu_capability()
     with torch.no_grad(), torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
         compiled = torch._inductor.compile(graph, [*state, *arguments], options)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mbrl import kept_code, storage
+from mbrl import kept_code, outputs, storage
 from mbrl.data.memory import first_state, next_state, next_state_of
 from mbrl.deferred import Draw, Shuffle, new_key
 from mbrl.dynamics import Noise, Step
@@ -291,8 +291,9 @@ class WorldModel(nn.Module):
             raise InputError(f"{path} must give one value per row: 3 rows gave {list(shape)}")
         return in_env_units
 
-    def save(self, folder: Path) -> None:
-        storage.write_files(folder, self.files())
+    def save(self, folder: outputs.PathLike) -> None:
+        """It replaces only what an earlier `save` of a model wrote there."""
+        outputs.save(folder, "WorldModel.save", self.files())
 
     def files(self) -> dict[str, bytes]:
         """Its stored form, which is made for sharing and so holds no secret."""

@@ -33,7 +33,7 @@ def differentiable(
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _loses_gradient(reward: Reward, rows: tuple[Tensor, ...]) -> bool:
-    """Wholly or in part. One that is level between jumps, such as a comparison, has none to lose."""
+    """Wholly or in part. One that is level between jumps, as a comparison is, has none."""
     used = set()
 
     class Followed(Tensor):

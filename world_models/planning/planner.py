@@ -108,9 +108,6 @@ class PlanningPolicy(Policy):
     def copy(self) -> "PlanningPolicy":
         return PlanningPolicy(copy.deepcopy(self.network), self.search)
 
-    def save(self, folder: Path) -> None:
-        storage.write_files(folder, self.files())
-
     def files(self) -> dict[str, bytes]:
         description = {
             "format": FORMAT,
