@@ -98,7 +98,7 @@ def _capture(value: Any, depth: int) -> Node:
         return "dict", {key: _capture(value[key], depth + 1) for key in keys}
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
-            return name, [_capture(item, depth + 1) for item in value]  # type: ignore[attr-defined]
+            return name, [_capture(item, depth + 1) for item in value]
     is_helper = is_users(value) or isinstance(value, gym.wrappers.utils.RunningMeanStd)
     is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
     if is_helper and not is_code and hasattr(value, "__dict__") and not holds_a_resource(value):

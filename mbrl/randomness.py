@@ -61,7 +61,7 @@ class GlobalGenerators:
     """States of the global generators of PyTorch, NumPy and `random`, derived from one seed."""
 
     def __init__(self, seed: int, purpose: str, *context: int) -> None:
-        self._seed = seed, purpose, *context
+        self._seed, self._purpose, self._context = seed, purpose, context
         self._state: dict[str, Any] = {}
         self._in_use = False
 
@@ -73,7 +73,7 @@ class GlobalGenerators:
             return
         callers, self._in_use = global_state(), True
         try:
-            seed_globals(*self._seed)
+            seed_globals(self._seed, self._purpose, *self._context)
             set_global_state(self._state)
             yield
         finally:

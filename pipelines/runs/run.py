@@ -356,7 +356,7 @@ class Run:
                 "best_statistics": self._best_policy.statistics,
             }
             unstored = self._unstored_generators
-            if unstored and not same(unstored, state["loop"]["generators"]):
+            if unstored and not same(unstored, loop.generators.state_dict()):
                 self._unstored_generators = None
                 self._mark_inexact("Its code draws from a generator that its checkpoint lacked.")
             self._checkpoints.save(self.env_steps, state, loop.rings, self.config.keep_checkpoints)
