@@ -8,6 +8,8 @@ from mbrl.errors import InputError
 NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("precision", "float32"),
     ("learner.normalise_rewards", False),
+    ("learner.imagined_targets", 0),
+    ("model.fit.stop_early", False),
     ("model.memory", 0),
     ("model.noise_scale", 1),
     ("model.residual", False),
