@@ -198,6 +198,7 @@ class Loop(ABC):
         return {name: part.state_dict() for name, part in self._parts().items()} | {
             "collector": self.collector.state_dict(),
             "totals": {name: list(total) for name, total in self._totals.items()},
+            "left_eager": sorted(self.compiler.left_eager),
             "attributes": self.own_state.state_dict(),
             "generators": self.generators.state_dict(),
         }
@@ -207,6 +208,8 @@ class Loop(ABC):
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self._totals = state["totals"]
+        self.compiler.left_eager = set(state.get("left_eager", ()))
+        self.compiler.resumed = self.learner.updates > 0
         exact = self.collector.load_state_dict(state["collector"])
         if not exact:
             self._note_restart()

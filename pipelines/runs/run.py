@@ -171,6 +171,9 @@ class Run:
         folder, config = self._folder, self.config
         self._resources.callback(folder.unlock)
         self._notices = Notices(info.get("notices", []))
+        self._loop.compiler.notify = lambda kind, text: self._notices.give(
+            kind, self.env_steps, text
+        )
         self._info = {"id": uuid.uuid4().hex[:16]} | info | hardware.describe_machine(config.device)
         self._info["hardware"]["instructions"] = tuning.instructions(self._loop)
         self._info["config"] = config.model_dump(mode="json")
@@ -394,7 +397,8 @@ class Run:
             )
         self._saved_at = self.env_steps
         log.info("Resuming at step %d.", self.env_steps)
-        if changes:
+        if changes:  # the code may have been mended, so the engine gets another try
+            self._loop.compiler.left_eager, self._loop.compiler.resumed = set(), False
             self._info["changes"] = [*self._info.get("changes", []), *changes]
             self._mark_inexact(f"Changed: {describe_changes(changes)}.")
         if not restored:
@@ -432,6 +436,8 @@ class Run:
         return restored
 
     def _write_info(self, status: str, error: str | None = None) -> None:
+        if self._loop.compiler.doubt and self._info["exact"]:
+            self._mark_inexact(self._loop.compiler.doubt)
         progress: dict[str, Any] = {"status": status, "error": error, "env_steps": self.env_steps}
         progress |= {"saved_at": self._saved_at, "notices": self._notices.given}
         self._folder.write_info(self._info | progress | {"compile": tuning.describe(self._loop)})

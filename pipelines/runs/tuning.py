@@ -61,7 +61,8 @@ def open_loop(
 def computing(loop: Loop) -> Iterator[None]:
     """The generators and processor settings of the loop. The engine has threads of its own."""
     threads = 1 if _is_native(loop.compiler) else (loop.config.threads or 1) - _fits_beside(loop)
-    with hardware.computing(threads), loop.generators.in_use():
+    parts = [part for name, part in vars(loop).items() if name != "factory"]
+    with hardware.computing(threads), loop.generators.in_use(), loop.compiler.undisturbed(parts):
         yield
 
 

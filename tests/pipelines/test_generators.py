@@ -158,3 +158,11 @@ def test_actors_send_back_their_wrappers_state():
     settings = {"env.wrappers": wrappers, "unroll.ray.actors": 1, "unroll.lag": 1}
     (report,) = finish(tiny_run("impala", settings=settings, steps=28, warmup=0, eval_every=28))
     assert report.metrics["eval/steps"] == 28 + report.metrics["eval/length"]
+
+
+@pytest.mark.tuned
+def test_draws_resume_exactly_on_the_engine():
+    finish(drawing_run("unbroken", compile="on"))
+    finish(drawing_run("run", steps=33, eval_every=7, compile="on"))
+    finish(pipelines.resume("run", steps=60))
+    assert training_state("run") == training_state("unbroken") and info("run")["exact"]
