@@ -23,13 +23,16 @@ def compare(
     ],
     out: Annotated[Path, text("DIR", "Where the report goes.")] = Path("comparison"),
     reference: Annotated[
-        list[str] | None, text("CSV", "Overlay published curves, or with 'mbrl-kit' our own.")
+        list[str] | None, text("PATH", "Overlay published curves, or with 'mbrl-kit' our own.")
     ] = None,
     threshold: Annotated[
         list[str] | None, text("ENV=RETURN", "Count steps and seconds to this return.")
     ] = None,
     metric: Annotated[list[str] | None, text("KEY", "Also draw this logged metric.")] = None,
     band: Annotated[str, text("stderr|interval|seeds", "The spread around each mean.")] = "stderr",
+    layout: Annotated[
+        str | None, text("PATTERN", "How other programs' logs are named: '{method}/{task}.csv'.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Report on runs, pooled over seeds."""
@@ -42,6 +45,7 @@ def compare(
             thresholds=thresholds,
             metrics=metric or (),
             band=band,
+            layout=layout,
         )
     print(json.dumps(result)) if as_json else show_comparison(result)
 
@@ -126,7 +130,7 @@ def show_comparison(result: dict[str, Any]) -> None:
     units = " or ".join(sorted({group["unit"] for group in result["groups"]}))
     for heading in (units.capitalize(), "Seeds", "Mean", "IQM", "95% interval", "Seconds"):
         table.add_column(heading, justify="right")
-    notes = []
+    notes = list({group["window"] for group in result["groups"]} - {None})
     for group in result["groups"]:
         interval = " to ".join(map(number, group["ci"] or [None])) + " (rough)" * group["ci_rough"]
         figures = [number(group[key]) for key in ("steps", "seeds", "mean", "iqm")]
