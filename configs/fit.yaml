@@ -9,6 +9,7 @@ model:
   respect_limits: true
   fit:
     stop_early: true
+    first_steps: 20000
     learning_rate: 3e-3
     weight_decay: [0.05]
     decoupled_decay: true

@@ -42,9 +42,12 @@ def applies(layer: dict[str, Any], algorithm: str, env_id: str) -> bool:
     )
 
 
-def preset_layers(preset: str, algorithm: str, env_id: str) -> list[dict[str, Any]]:
+def preset_layers(preset: str, algorithm: str, env_id: str, learner: str) -> list[dict[str, Any]]:
+    """A layer that lists `learners` is only for those values of `learner.kind`."""
     return task_layers(env_id) + [
-        layer["settings"] for layer in _matching(preset, algorithm, env_id)
+        layer["settings"]
+        for layer in _matching(preset, algorithm, env_id)
+        if learner in layer.get("learners", [learner])
     ]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -71,11 +72,13 @@ def resolve_layers(
     sections: Tree = {section: {} for section in kind.needs}
     tree = _nested(sections | {"learner.kind": kind.learners[0]})
     ours, users = _defaults(kind)
-    for layer in *ours, *preset_layers("offline-" * offline + preset, kind.preset, env_id), *users:
+    learners = [layer["learner"] for layer in own if isinstance(layer.get("learner"), dict)]
+    chosen = [kind.learners[0], *(learner["kind"] for learner in learners if "kind" in learner)][-1]
+    shipped = preset_layers("offline-" * offline + preset, kind.preset, env_id, chosen)
+    for layer in *ours, *shipped, *users:
         _merge(tree, _nested(layer))
     if file and is_stored:
         _forget_later_settings(tree)
-    learners = [layer["learner"] for layer in own if isinstance(layer.get("learner"), dict)]
     if "model" in tree and any(":" in str(learner.get("kind")) for learner in learners):
         tree["model"].pop("memory", None)  # a user's learner may expect bare observations
     given = [layer["initial"] for layer in own if isinstance(layer.get("initial"), dict)]
@@ -105,8 +108,8 @@ def _defaults(algorithm: type) -> tuple[list[Tree], list[Tree]]:
 def _forget_later_settings(tree: Tree) -> None:
     """A run's own config is whole, so a preset must not fill in what its release did not have."""
     for key, _ in NEUTRAL_SETTINGS:
-        section, _, name = key.rpartition(".")
-        (tree.get(section, {}) if section else tree).pop(name, None)
+        *sections, name = key.split(".")
+        reduce(lambda within, section: within.get(section, {}), sections, tree).pop(name, None)
 
 
 def read_config(path: Path) -> Tree:

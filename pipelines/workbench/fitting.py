@@ -94,10 +94,8 @@ def fit(
     overrides |= {f"columns.{part}": names for part, names in (named or {}).items()}
     if not (env or "env.id" in overrides):
         overrides = _with_own_bounds(overrides)
-    # Settings are checked before a long read, and again once the rows have decided a default.
-    config = resolving.layered(FitConfig, _defaults(0, env), overrides)
+    config = resolving.layered(FitConfig, _defaults(env), overrides)
     dataset = read_data(*sources, columns=config.columns)
-    config = resolving.layered(FitConfig, _defaults(len(dataset), env), overrides)
     with RunFolder(out).borrowed(), GlobalGenerators(config.seed, "fit").in_use():
         _output(Path(out), sources)  # again: another fit may have been quicker
         model, held_out, report = _fitted(config, dataset, progress)
@@ -210,10 +208,8 @@ def _with_own_bounds(overrides: dict[str, Any]) -> dict[str, Any]:
     return {"action_bounds" if k == "env.action_bounds" else k: v for k, v in overrides.items()}
 
 
-def _defaults(rows: int, env: str | None) -> dict[str, Any]:
-    defaults = presets.fit_defaults() | {
-        "model.fit.first_steps": int(np.clip(rows // 4, 500, 20_000))
-    }
+def _defaults(env: str | None) -> dict[str, Any]:
+    defaults = presets.fit_defaults()
     for layer in presets.task_layers(env) if env else []:
         defaults |= layer
     return defaults | ({"env.id": env} if env else {})
