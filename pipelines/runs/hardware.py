@@ -7,13 +7,15 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from mbrl.envs.adapted import make_copy
+from mbrl.envs.making import Factory
 from mbrl.errors import InputError, describe
 from pipelines.config.schema import RunConfig
 
@@ -22,11 +24,14 @@ log = logging.getLogger("mbrl")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def settle(config: RunConfig) -> RunConfig:
-    """Replace an automatic device with the one chosen, which is what a run stores."""
+def settle(config: RunConfig, factory: Factory | None = None) -> RunConfig:
+    """Replace an automatic device with the one chosen, which is what a run stores.
+
+    States stay on the CPU's engine, since CUDA has never been timed as faster for them.
+    """
     device = config.device
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() and _has_images(config, factory) else "cpu"
         if fault := _fault_of(device):
             log.warning("The GPU cannot be used (%s), so the run takes the CPU.", fault)
             device = "cpu"
@@ -37,6 +42,13 @@ def settle(config: RunConfig) -> RunConfig:
     if fault := _fault_of(device):
         raise InputError(f"device: {device} cannot be used ({fault}); try --device cpu")
     return config.model_copy(update={"device": device})
+
+
+def _has_images(config: RunConfig, factory: Factory | None) -> bool:
+    if config.offline or config.model:
+        return False
+    with closing(make_copy(config.env, factory, config.seed)) as task:
+        return bool(task.adapter.shapes.image)
 
 
 def adapt(config: RunConfig) -> RunConfig:

@@ -218,7 +218,7 @@ def test_a_gpu_that_cannot_run_an_operation_is_passed_over_or_refused(monkeypatc
             raise RuntimeError("CUDA error: no kernel image is available")
         return torch.zeros(shape)
 
-    with tiny_run() as run:
+    with tiny_run("dqn", "toy_envs:Drift") as run:
         config = run.config
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)

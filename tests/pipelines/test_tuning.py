@@ -23,6 +23,7 @@ from helpers import (
 import pipelines
 from mbrl.errors import InputError
 from mbrl.native import library
+from pipelines.runs import hardware
 
 pytestmark = pytest.mark.tuned
 
@@ -74,6 +75,19 @@ def test_bfloat16_is_multiplied_only_where_that_is_faster(
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(library, "_amx_is_lent", lambda: lent)
     assert library.instruction_set() == expected
+
+
+def test_auto_takes_a_gpu_only_for_images(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr(hardware, "_fault_of", lambda device: None)
+    for algorithm, env, device in [
+        ("dhmbpo", POINT, "cpu"),
+        ("dqn", "toy_envs:Steps", "cpu"),
+        ("dqn", "toy_envs:Drift", "cuda"),
+    ]:
+        assert hardware.settle(pipelines.preset(algorithm, env)).device == device
+    assert hardware.settle(pipelines.preset("sac", POINT, device="cuda")).device == "cuda"
 
 
 def test_bfloat16_changes_training_and_is_refused_where_it_could_not():
