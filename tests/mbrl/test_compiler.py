@@ -20,6 +20,7 @@ from helpers import (
 import pipelines
 from mbrl import lowering
 from mbrl.compiler import Compiler
+from mbrl.tracing.guards import Guards
 from pipelines.config.resolving import resolve
 from pipelines.loops import loop_for
 
@@ -70,10 +71,14 @@ def assert_matches_eager(algorithm, compiler, settings=None):
 
 
 @pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
-def test_the_engine_matches_eager_and_needs_no_help(algorithm):
+def test_the_engine_matches_eager_and_needs_no_help(algorithm, monkeypatch):
+    # A run checks guards only now and then, since our own code breaks none.
+    hold = Guards.hold
+    monkeypatch.setattr(Guards, "hold", lambda g: hold(g) or pytest.fail("a guard broke"))
     compiler = Compiler(enabled=True, required=True)
     assert_matches_eager(algorithm, compiler)
     assert not compiler.handed_over
+    assert compiler.ran_foreign_code == (algorithm == "dhmbpo")  # which has a reward function here
 
 
 def test_the_engine_serves_discrete_policies_and_early_stopping():
