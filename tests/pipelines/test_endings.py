@@ -148,7 +148,7 @@ def test_a_model_learns_the_reward_and_the_ending_and_no_state_that_nobody_saw(s
     assert found["trajectory"]["real"][-1] == [None, 1]
 
 
-def test_an_unobserved_ending_gives_a_gradient_to_the_reward_alone():
+def test_an_unobserved_ending_trains_and_scores_the_reward_alone():
     with pipelines.offline(
         "td3_bc", saved(), updates=1, compile="off", settings={"model.fit.first_steps": 1}
     ) as run:
@@ -162,6 +162,9 @@ def test_an_unobserved_ending_gives_a_gradient_to_the_reward_alone():
     loss = fitter.loss(x, fitter._only_what_was_seen(rows, x, outcome)).sum()
     for gradient in torch.autograd.grad(loss, outputs):
         assert not gradient[..., 0].any() and gradient[..., 1].all()
+    held = fitter.to_score(Data(replay, 0, replay.total), replay.endings(0, replay.total))
+    reward_error = ensemble.errors(x, outcome)[0][..., 1].detach()
+    torch.testing.assert_close(fitter.score(*held), reward_error.square().mean(1) / 2)
 
 
 def test_no_window_or_pool_takes_one_for_a_real_state():

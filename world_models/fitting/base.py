@@ -52,7 +52,7 @@ class Data(NamedTuple):
     def newest(self, count: int) -> np.ndarray:
         """Of those whose next observation is known."""
         numbers = np.arange(max(self.first, self.stop - count), self.stop)
-        return numbers[~self.unobserved(numbers)]
+        return np.asarray(numbers[~self.unobserved(numbers)])
 
     def endings(self) -> np.ndarray:
         return self.replay.endings(self.first, self.stop)

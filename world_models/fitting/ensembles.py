@@ -96,6 +96,12 @@ class EnsembleFitter(Fitter):
         calls = ((rate, data.rows(own), *self.draw(data, own)) for rate, own in batches)
         self._losses += descend(self.step, self.name, data, calls, is_ours(self.draw))
 
+    def to_score(self, data: Data, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
+        """`score`'s arguments. A next state that nobody saw is NaN, and its reward still counts."""
+        x, outcome = self.ensemble.pairs(data.take(numbers))
+        outcome[torch.from_numpy(data.unobserved(numbers)), :-1] = torch.nan
+        return x.to(self.chosen.device), outcome.to(self.chosen.device)
+
     @torch.no_grad()
     def score(self, x: Tensor, outcome: Tensor) -> Tensor:
         """Each member's mean squared error [E] on the same rows [B, ·]."""
@@ -105,6 +111,7 @@ class EnsembleFitter(Fitter):
             module.training = training
         if (censored := self.ensemble.censored(outcome)) is not None:
             error = torch.where(censored * error > 0, 0.0, error)  # it would be clipped too
+        error = torch.where(outcome.isnan(), 0.0, error)
         return error.square().mean((1, 2)).nan_to_num(torch.inf, torch.inf)
 
     def served(self, model: "WorldModel") -> Ensemble:
