@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.uploaded = self.path / ".uploaded"  # where the final upload went, once it has ended
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
-        self._written: set[Path] = set()
-        self._aside = place_aside()
+        self._written: dict[Path, int] = {}  # the hash of what this process last wrote there
 
     @classmethod
     def unique(cls, name: str) -> "RunFolder":
@@ -140,26 +140,31 @@ class RunFolder:
         self._replace(self.config, yaml_files.dump(config).encode(), _is_bare_config)
 
     def write_code(self, sources: Mapping[str, bytes]) -> None:
-        """Copies of the user's modules."""
-        self.write_into(self.code, sources)
+        """Copies of the user's modules. One that is replaced by another version is set aside."""
+        for name, content in sources.items():
+            self._replace(self.code / name, content)
 
     def write_into(self, subfolder: Path, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
-            self._replace(subfolder / name, content)
+            file = subfolder / name
+            self._replace(file, content, partial(self._wrote, file))
+            self._written[file] = hash(content)
+
+    def _wrote(self, file: Path, content: bytes) -> bool:
+        return self._written.get(file) == hash(content)
 
     def _replace(
         self, file: Path, content: bytes, is_ours: Callable[[bytes], bool] = lambda earlier: False
     ) -> None:
-        """What this process did not write may be the user's by now, so a copy is set aside."""
-        if file not in self._written and file.exists():
+        """Other content than ours may be the user's, so a copy of it is set aside."""
+        if file.exists():
             earlier = file.read_bytes()
             if earlier != content and not is_ours(earlier):
-                kept = self.path / self._aside / file.relative_to(self.path)
+                kept = self.path / place_aside() / file.relative_to(self.path)
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 storage.write_atomically(kept, earlier)
         file.parent.mkdir(parents=True, exist_ok=True)
         storage.write_atomically(file, content)
-        self._written.add(file)
 
     def read_records(self) -> list[Record]:
         return self.read_log()[0]

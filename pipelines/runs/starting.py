@@ -53,7 +53,7 @@ def build(
     name = f"{algorithm}-{asked.env.id.rpartition(':')[2]}-seed{asked.seed}"
     folder = RunFolder.unique(name) if out is None else RunFolder(out)
     _check_places(asked, folder)
-    run = Run(hardware.settle(asked), folder, _factory(env), resumed=False)
+    run = Run(hardware.settle(asked, _factory(env)), folder, _factory(env), resumed=False)
     try:
         take_initial(run._loop)
         memory.check_fits(run._loop)
@@ -140,7 +140,7 @@ def rehearse(
 
     A run that is not for `here` may need more memory than this machine has.
     """
-    settled = hardware.settle(config)
+    settled = hardware.settle(config, factory)
     sinks.check_installed(settled)
     sync.make_push(settled, RunFolder.unique("unused"))
     with closing(opening.open_loop(settled, factory)) as loop:

@@ -180,6 +180,14 @@ def test_a_resume_keeps_what_the_user_has_replaced(folder, name):
     assert kept_aside(folder) == [mine] and training_state("backup") == training_state("run")
 
 
+def test_a_run_keeps_what_the_user_replaces_while_it_goes_on():
+    with tiny_run() as run:
+        next(run)
+        plant("run/policy/weights.safetensors")
+        list(run)
+    assert kept_aside("run") == [MINE]
+
+
 @pytest.mark.parametrize("target", ["link", "run/../run", "run/policy", "file://run/code/x"])
 def test_a_backup_cannot_lie_among_the_runs_own_files(target):
     Path("run").mkdir()
