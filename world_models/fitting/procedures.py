@@ -100,7 +100,7 @@ class BudgetSettings(FitSettings):
         """
         training = np.setdiff1d(np.arange(data.first, data.stop), held)
         scored = held[:: math.ceil(len(held) / _SCORED_ROWS)]
-        holdout = fitter.ensemble.pairs(data.take(scored).to(fitter.chosen.device))
+        holdout = fitter.to_score(data, scored)
         made, best, best_at, kept = 0, math.inf, 0, copy.deepcopy(fitter.ensemble.state_dict())
         while made < most and made < max(_FIRST_PLATEAU, 1.5 * best_at):
             steps = min(max(100, made // 10), most - made)
@@ -148,9 +148,7 @@ class HoldoutSettings(FitSettings):
 
     def proceed(self, fitter: "EnsembleFitter", data: Data, first: bool) -> dict[str, float]:
         training, held = split_holdout(data, self.share, self.max_rows)
-        unseen = data.unobserved(held)  # without a next state, a row cannot score one
-        training, held = np.append(training, held[unseen]), held[~unseen]
-        holdout = fitter.ensemble.pairs(data.take(held).to(fitter.chosen.device))
+        holdout = fitter.to_score(data, held)
         own_rows = np.tile(training, (fitter.ensemble.members, 1))
         if self.bootstrap:
             own_rows = fitter.rng.choice(training, own_rows.shape)
@@ -191,5 +189,4 @@ def held_stretches(data: Data) -> np.ndarray:
     """A tenth of the rows, in stretches: a row that lies between two fitted ones is too easy."""
     numbers = np.arange(data.first, data.stop)
     stretch = np.arange(len(numbers)) * min(_STRETCHES, len(numbers)) // len(numbers)
-    held: np.ndarray = numbers[stretch % 10 == 9]
-    return held[~data.unobserved(held)]
+    return np.extract(stretch % 10 == 9, numbers)
