@@ -62,7 +62,7 @@
     steps: 4000
     eval_every: 1000
     checkpoint_every: 2000
-    options.penalty: 15
+    options.penalty: 8
     replay.batch_size: 64
     learner:
       discount: 0.995
@@ -73,4 +73,4 @@
       target_rate: 0.03
       actor_rate: &falling [[1000, 1e-3], [4000, 1e-4]]
       critic_rate: *falling
-    rollouts: {every: 50, starts: 96, length: 20, restart: true, keep: 5}
+    rollouts: {every: 50, starts: 48, length: 100, restart: true, keep: 5}

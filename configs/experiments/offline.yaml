@@ -7,7 +7,4 @@ overrides:
   - tasks: [Hopper-v5]
     grid: {offline.data: [data/hopper-medium.npz, data/hopper-replay.npz]}
   - tasks: [HalfCheetah-v5]
-    settings: {offline.data: data/cheetah-replay.npz}
-  - algorithms: [dhmbpo]
-    tasks: [HalfCheetah-v5]
-    settings: {options.penalty: 2}
+    grid: {offline.data: [data/cheetah-replay.npz, data/cheetah-small.npz]}

@@ -125,7 +125,7 @@ def test_the_penalties_by_hand():
     means, deviations = torch.tensor([[[[1.0, 0]], [[3, 0]]], [[[1.5, 1]], [[0.5, 1]]]])
     model.ensemble.forward = lambda x: (means, 2 * deviations.log())
     model.ensemble.targets.scale[:], model.ensemble.targets.mean[1] = torch.tensor([2.0, 4]), 3
-    given = torch.zeros(1, 1), torch.zeros(1, 1), Step(None, torch.tensor([1.0]), None)
+    given = torch.zeros(1, 1), torch.zeros(1, 1), Step(torch.ones(1, 1), torch.ones(1), None)
 
     def reward(rule, settings):
         return rule(settings(penalty=2), model, Compiler()).reward(*given).item()
@@ -134,6 +134,17 @@ def test_the_penalties_by_hand():
     # The variances are 1 and 0, and rewards have a root mean square of 5.
     expected = 1 - 2 * 5 * 0.5**0.5
     assert reward(dhmbpo.DisagreementPenalty, dhmbpo.PenaltySettings) == pytest.approx(expected)
+
+
+def test_dhmbpo_pays_for_each_deviation_beyond_the_datas_states():
+    states = np.concatenate([np.load(record())[k] for k in ("observations", "next_observations")])
+    finish(run := tiny_offline("dhmbpo", {"options.penalty": 2}, updates=1))
+    (rule,), ensemble = run._loop.rules, run._loop.model.ensemble
+    deviation, zeros = float(ensemble.inputs.scale[0]), torch.zeros(4, 1)
+    reached = [0, states.max(), states.max() + deviation, states.min() - 3 * deviation]
+    paid = rule.reward(zeros, zeros, Step(torch.tensor(reached)[:, None], zeros[:, 0], None))
+    typical = np.sqrt(np.mean(np.load("log.npz")["rewards"] ** 2))
+    assert ((paid[0] - paid) / (2 * typical)).tolist() == pytest.approx([0, 0, 1, 3], abs=1e-4)
 
 
 def test_mobile_penalises_imagined_rows_by_the_deviation_of_the_members_values():

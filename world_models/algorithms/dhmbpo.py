@@ -11,25 +11,33 @@ near the current policy's own. A short differentiable one from those states, whi
 sg stops gradients. The long horizon is `rollouts.length`, H is `learner.horizon`, and n is
 `learner.critic_on`.
 
-On a dataset, with no real step, every imagined reward also pays for the members' disagreement:
+On a dataset, with no real step, every imagined reward also pays for leaving what the data shows:
 
-    r̃ = r − c ρ u          u² = mean over the entries of (s′ − s, r) of Var_e μ_e
+    r̃ = r − c ρ (u + x)          u² = mean over the entries of (s′ − s, r) of Var_e μ_e
 
-μ_e is member e's standardised mean, ρ the root mean square of the recorded rewards, and c is
-`options.penalty`. So c has no unit, and the actor's gradient leads away from disagreement.
+μ_e is member e's standardised mean, and x is how many deviations the entries of s′ lie outside
+their recorded range, summed. ρ is the root mean square of the recorded rewards, and c is
+`options.penalty`. So c has no unit, and the actor's gradient leads back to the data.
 """
 
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from mbrl.compiler import Compiler
+from mbrl.data.replay import Replay
+from mbrl.data.sources import Source
 from mbrl.dynamics import Step
 from mbrl.settings import NonNegative, Settings
 from world_models.algorithms.base import Algorithm, Parts
 from world_models.algorithms.ddppo import all_fitters
 from world_models.fitting.base import Fitter
 from world_models.rollouts.rules import RolloutRule
+from world_models.rollouts.stored import Rollouts
+
+_FIRST_STATES = 0.25  # on a dataset, the share of long rollouts that begin where an episode did
 
 
 class DHMBPO(Algorithm):
@@ -54,13 +62,45 @@ class PenaltySettings(Settings):
 
 
 class DisagreementPenalty(RolloutRule):
+    lowest: Tensor
+    highest: Tensor
+
+    def __init__(self, settings: PenaltySettings, model: Any, compiler: Compiler) -> None:
+        super().__init__(settings, model, compiler)
+        for name, bound in ("lowest", -torch.inf), ("highest", torch.inf):  # of the data's states
+            self.register_buffer(name, torch.full_like(model.lowest, bound), persistent=False)
+
+    def starts(self, replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Episodes' first states are few in the data, but every use of the policy begins there."""
+        ended = replay.slots[: replay.total - 1, -2:].any(1)
+        firsts = np.append(0, np.flatnonzero(ended) + 1)
+        from_first = rng.random(count) < _FIRST_STATES
+        return np.where(from_first, rng.choice(firsts, count), replay.pick(count, rng))
+
     def reward(self, obs: Tensor, action: Tensor, step: Step) -> Tensor:
-        ensemble = self.model.ensemble
+        ensemble, size = self.model.ensemble, len(self.lowest)
         means, _ = ensemble(ensemble.joined(obs, action).expand(ensemble.members, -1, -1))
         u = ((means - means.mean(0)).square().mean(0).mean(-1) + 1e-12).sqrt()
+        # Members may well agree about a state in which the task would have ended.
+        reached = step.next_obs[:, :size]
+        outside = (self.lowest - reached).relu() + (reached - self.highest).relu()
+        x = (outside / ensemble.inputs.scale[:size]).sum(1)
         typical = (ensemble.targets.mean[-1] ** 2 + ensemble.targets.scale[-1] ** 2).sqrt()
-        penalised: Tensor = step.reward - self.settings.penalty * typical * u
+        penalised: Tensor = step.reward - self.settings.penalty * typical * (u + x)
         return penalised
+
+
+class DatasetRollouts(Rollouts):
+    """Its first rule is the penalty, which it tells the data's range before any update."""
+
+    def advance(self, before: int, now: int) -> float:
+        penalty = self.rules[0]
+        if penalty.lowest[0].isinf():
+            steps, size = self.replay.since(0), len(penalty.lowest)
+            states = torch.from_numpy(np.vstack([steps.obs[:, :size], steps.next_obs[:, :size]]))
+            penalty.lowest.copy_(states.amin(0))
+            penalty.highest.copy_(states.amax(0))
+        return super().advance(before, now)
 
 
 class OfflineDHMBPO(DHMBPO):
@@ -74,3 +114,6 @@ class OfflineDHMBPO(DHMBPO):
 
     def rules(self, model: Any, compiler: Compiler) -> list[RolloutRule]:
         return [DisagreementPenalty(self.options, model, compiler)]
+
+    def source(self, parts: Parts) -> Source:
+        return self.stored_rollouts(parts, DatasetRollouts)
