@@ -107,13 +107,21 @@
 - algorithms: [mbpo]
   settings:
     replay: {update_every: 10, updates_per_step: [[10000, 6], [15000, 3]]}
-    learner:
-      # At 0.995, standing still is worth more than a first hop that ends in a fall.
-      discount: 0.993
-      # The lower of two critics is lowest in new states, and so keeps a policy out of them.
-      critics: 1
-      temperature.entropy_per_action: -0.33
+    # At 0.995, standing still is worth more than a first hop that ends in a fall.
+    learner: {discount: 0.993, temperature.entropy_per_action: -0.33}
     rollouts: {length: 15, keep: 3}
+
+# The lower of two critics is lowest in new states, and so keeps a policy out of them.
+- algorithms: [mbpo]
+  learners: [sac]
+  settings: {learner.critics: 1}
+
+# With no noise of its own, an actor exploits its critic. Longer windows and a slower actor curb that.
+- algorithms: [mbpo]
+  learners: [ddpg, td3]
+  settings:
+    replay.n_step: 5
+    learner: {noise_scale: 0.2, actor_rate: 3e-4}
 
 - algorithms: [macura]
   settings:
@@ -217,6 +225,14 @@
   algorithms: *residual_models
   settings:
     model: {noise_scale: 1, fit: {learning_rate: 3e-3, weight_decay: [0.02]}}
+
+# A policy that turns greedy early learns to dive onto its back, and to shuffle along there.
+- tasks: [HalfCheetah-v*]
+  algorithms: [mbpo]
+  settings:
+    warmup: 3000
+    model.fit.first_steps: 1500
+    learner: {discount: 0.99, temperature: {initial: 1, learning_rate: 3e-4}}
 
 - tasks: [HalfCheetah-v*, Humanoid-v*]
   algorithms: &plain_models [macura, pets]

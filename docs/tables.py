@@ -36,8 +36,9 @@ _NOT_THE_PRESETS = "steps", "eval_episodes", "precision", "unroll.ray", "env.ima
 
 
 @cache
-def _resolved(algorithm: str, task: str, preset: str) -> dict[str, Any]:
-    return resolving.resolve(algorithm, task, overrides={"preset": preset}).model_dump(mode="json")
+def _resolved(algorithm: str, task: str, preset: str, learner: str = "") -> dict[str, Any]:
+    overrides = {"preset": preset} | ({"learner.kind": learner} if learner else {})
+    return resolving.resolve(algorithm, task, overrides=overrides).model_dump(mode="json")
 
 
 def _shown(value: Any) -> str:
@@ -95,7 +96,8 @@ def _changed_since(run: Path) -> str:
     """The settings in which a stored run differs from today's preset. Empty if there are none."""
     stored = resolving.validate(resolving.read_config(run / "config.yaml"))
     then = learning_settings(stored.model_dump(mode="json"))
-    now = learning_settings(_resolved(stored.algorithm, stored.env.id, stored.preset))
+    asked = stored.algorithm, stored.env.id, stored.preset, stored.learner.kind
+    now = learning_settings(_resolved(*asked))
     keys = (key for key in sorted(then | now) if not key.startswith(_NOT_THE_PRESETS))
     changed = {key: then.get(key) for key in keys if then.get(key) != now.get(key)}
     return json.dumps(changed) if changed else ""

@@ -62,3 +62,12 @@ def test_every_algorithm_learns_to_reach_a_point_on_its_preset(algorithm, kind, 
 def test_a_deterministic_actor_swings_the_pendulum_up(algorithm):
     """On this seed, an actor that is free to saturate holds one torque for ever."""
     assert last_return(algorithm, "Pendulum-v1", 1, 4000, {}) > -250
+
+
+def test_each_learner_of_mbpo_gets_its_own_settings():
+    sac, ddpg, td3 = (
+        resolve("mbpo", "Hopper-v5", None, {"learner.kind": kind})
+        for kind in ("sac", "ddpg", "td3")
+    )
+    assert [config.learner.critics for config in (sac, ddpg, td3)] == [1, 1, 2]
+    assert sac.replay.n_step < ddpg.replay.n_step == td3.replay.n_step
