@@ -71,6 +71,7 @@ PLACES = [
     ("self.a# = functools.partial(lambda v: v)", "self.a#()", "self.a#.keywords['v'] = @"),
     ("self.get#, self.put# = closure()", "self.get#()", "self.put#(@)"),
     ("pass", "getattr(self, 'a' + str(#))", "setattr(self, 'a#', @)"),
+    ("self.a# = Plain()", "self.a#.v", "object.__setattr__(self.a#, 'v', @)"),
     ("pass", "g#", None),
     ("pass", "config.a#", None),
     ("pass", "getattr(config, 'a' + str(#))", "setattr(config, 'a#', @)"),

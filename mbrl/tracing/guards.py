@@ -127,7 +127,7 @@ def _compiled(guards: list[Guard]) -> Callable[[], Any]:
     names = {f"_{id(operand)}": operand for guard in guards for operand in guard.operands}
     tests = [g.test.format(*(f"_{id(operand)}" for operand in g.operands)) for g in guards]
     check: Callable[[], Any] = eval(
-        f"lambda: {' and '.join(tests)}", names | {"same": _same, "alike": _alike}
+        f"lambda: {' and '.join(tests)}", names | {"same": same, "alike": _alike}
     )
     return check
 
@@ -152,7 +152,7 @@ def _is_value(value: Any) -> bool:
     return type(value) in (int, float, bool, str, bytes) or isinstance(value, np.number | np.bool_)
 
 
-def _same(now: Any, before: Any) -> bool:
+def same(now: Any, before: Any) -> bool:
     """By `repr`, since 1 equals 1.0, and NaN does not equal itself."""
     if now is before:
         return True
@@ -160,7 +160,7 @@ def _same(now: Any, before: Any) -> bool:
 
 
 def _alike(now: Any, before: list[Any]) -> bool:
-    return len(now) == len(before) and (all(map(is_, now, before)) or all(map(_same, now, before)))
+    return len(now) == len(before) and (all(map(is_, now, before)) or all(map(same, now, before)))
 
 
 def _autocast() -> bool:

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mbrl.tracing.guards import ABSENT, Guards
+from mbrl.tracing.guards import ABSENT, Guards, same
 from mbrl.tracing.ownership import is_foreign
 
 _MOST_ITEMS, _MOST_BYTES = 10_000, 2**17  # of a container and an array that each call compares
@@ -111,6 +111,7 @@ class Reach:
         self._names: set[str] = set()
         self._namespaces: list[tuple[str, Mapping[str, Any], bool]] = []
         self._by_any_name = False
+        self._dicts: list[tuple[str, dict[str, Any], dict[str, Any]]] = []  # each with a copy
 
     def refuse(self, reason: str, advice: str = PASS_IT_IN) -> None:
         self.obstacle = self.obstacle or Obstacle(self.at(reason), advice)
@@ -143,6 +144,16 @@ class Reach:
                 self.guards.add(self.at(f"the class of {subject}"), "type({}) is {}", value, kind)
             self.follow(subject, kind)
             self._hook(kind)
+            self._dicts.append((kind.__name__, own := _own_dict(value), dict(own)))
+
+    def assigned_unseen(self) -> list[str]:
+        """Attributes that were changed past the hooks, as by `object.__setattr__`."""
+        return [
+            f"{owner}.{name}"
+            for owner, now, before in self._dicts
+            for name in now.keys() | before.keys()
+            if not same(now.get(name, ABSENT), before.get(name, ABSENT))
+        ]
 
     def touch(self, owner: Any, name: str, assigns: bool = False) -> None:
         """The function is about to read or assign an attribute of one of `objects`."""
@@ -159,9 +170,7 @@ class Reach:
             return
         self._touched.add((id(owner), name))
         member = inspect.getattr_static(type(owner), name, ABSENT)
-        own: dict[str, Any] = {}
-        if type(owner).__dictoffset__:
-            own = object.__getattribute__(owner, "__dict__")
+        own = _own_dict(owner)
         of_tensors = isinstance(owner, Tensor) and member is not ABSENT
         if member is not ABSENT:
             self.use_names([name])
@@ -309,6 +318,14 @@ class Reach:
     def _all(self, subject: str, values: Iterable[Any]) -> None:
         for value in values:
             self.follow(subject, value)
+
+
+def _own_dict(owner: Any) -> dict[str, Any]:
+    try:
+        own: dict[str, Any] = object.__getattribute__(owner, "__dict__")
+    except AttributeError:  # it has slots
+        return {}
+    return own
 
 
 def _is_compiled(kind: type) -> bool:

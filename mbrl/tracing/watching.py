@@ -79,8 +79,9 @@ class Watch:
                 reach.refuse(f"it changes {subject}.grad", OWN_GRADIENTS)
         if torch.is_grad_enabled() != gradients:
             reach.refuse("it leaves gradients switched on or off")
-        if not reach.obstacle and (effects := reach.guards.broken()):
-            reach.obstacle = Obstacle(f"it changes {effects[0].subject}", PUT_IN_A_BUFFER)
+        if not reach.obstacle:
+            for subject in [g.subject for g in reach.guards.broken()] + reach.assigned_unseen():
+                reach.refuse(f"it changes {subject}", PUT_IN_A_BUFFER)
         return result
 
     @property
