@@ -8,6 +8,8 @@ import copy
 import inspect
 import random
 import sys
+import uuid
+import zlib
 from collections import deque
 from collections.abc import Collection, Iterator
 from enum import Enum
@@ -15,6 +17,8 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+from mbrl.storage import encode_tree
 
 Node = tuple[str, Any]
 Fields = dict[Any, Node]
@@ -58,6 +62,17 @@ class Attributes:
         return {name: _capture(value, 0) for name, value in named if name not in self._inherited}
 
 
+def checksum(value: Any) -> int | None:
+    """Of the state that it holds. None for code, and for what else holds none.
+
+    The state of an iterator cannot be seen, so no two of its checksums are equal.
+    """
+    node = _capture(value, 0)
+    if node[0] == "lost":
+        return uuid.uuid4().int
+    return None if node is _NO_STATE else zlib.crc32(encode_tree(node))
+
+
 def restore(holder: dict[Any, Any], fields: Fields) -> list[str]:
     """Put `fields` into an object's `vars`. Gives the names of those that could not be."""
     lost = []
@@ -98,7 +113,8 @@ def _capture(value: Any, depth: int) -> Node:
         return "dict", {key: _capture(value[key], depth + 1) for key in keys}
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
-            return name, [_capture(item, depth + 1) for item in value]
+            items = sorted(value, key=repr) if kind is set else value  # alike in every process
+            return name, [_capture(item, depth + 1) for item in items]
     is_helper = is_users(value) or isinstance(value, gym.wrappers.utils.RunningMeanStd)
     is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
     if is_helper and not is_code and hasattr(value, "__dict__") and not holds_a_resource(value):

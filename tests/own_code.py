@@ -48,6 +48,20 @@ class Counting(SAC):
         return super().learn(batch, *drawn) | {"number": torch.tensor(float(self.updates))}
 
 
+calls = 0
+
+
+def counted():
+    global calls
+    calls += 1
+    return calls
+
+
+class Global(SAC):
+    def learn(self, batch, *drawn):
+        return super().learn(batch._replace(rewards=batch.rewards / counted()), *drawn)
+
+
 class Fading(RolloutRule):
     bonus = 8.0
 

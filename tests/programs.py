@@ -8,6 +8,7 @@ import random
 import sys
 import textwrap
 import types
+import warnings
 from collections import Counter, deque
 
 import numpy as np
@@ -255,6 +256,7 @@ class Update(nn.Module):
         self.weight, self.history, self.late = nn.Parameter(torch.rand(3)), [], False
         self.register_buffer("mean", torch.zeros(3))
         self.optimiser = Adam(nn.ParameterList([self.weight]), 0.1, epsilon=0.1)
+        self.unread, self.calls = np.random.default_rng(), 0
         self.stock = types.SimpleNamespace()
 {setup}
 
@@ -266,7 +268,7 @@ class Update(nn.Module):
 
     def between(self, call):
         global g0, g1, g2
-        y = torch.ones(4, 3)
+        y, self.calls = torch.ones(4, 3), call
 {between}
 
     def values(self):
@@ -391,6 +393,7 @@ def compare(seed, native=True):
 
 if __name__ == "__main__":
     logging.disable()
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     tally = Counter()
     for seed in range(*map(int, sys.argv[1:3])):

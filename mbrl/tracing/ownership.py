@@ -46,6 +46,8 @@ def holds_foreign_code(root: Any) -> bool:
             if value.__module__.startswith(_OURS):
                 members = vars(value).values()
                 parts = [*value.__bases__, *(m for m in members if type(m) is types.FunctionType)]
+        elif type(value).__module__ == "mbrl.tracing.tuned":  # its guards refer to much else
+            parts = [value._function]
         elif not isinstance(value, gym.Env):
             is_ours = type(value).__module__.startswith((*_OURS, "torch.nn.modules"))
             parts = type(value), is_ours and getattr(value, "__dict__", None)

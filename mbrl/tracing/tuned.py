@@ -30,7 +30,7 @@ R = TypeVar("R")
 TRACING = threading.RLock()
 
 # The most traces of a function for arguments of one shape, and in all.
-MOST_TRACES_OF_A_SHAPE, MOST_TRACES = 12, 120
+MOST_TRACES_OF_A_SHAPE, MOST_TRACES = 8, 120
 _MOST_UNCHECKED_CALLS = 100
 _AS_TENSOR = "pass it as a tensor"
 

@@ -21,14 +21,17 @@ from torch import Tensor, nn
 from mbrl.errors import describe, is_users_file
 from mbrl.tracing.guards import ABSENT
 from mbrl.tracing.ownership import is_foreign
-from mbrl.tracing.reach import HOOKS, OWN_GRADIENTS, PUT_IN_A_BUFFER, Obstacle, Reach
+from mbrl.tracing.reach import HOOKS, OWN_GRADIENTS, PUT_IN_A_BUFFER, Reach
 
 _UNWATCHED = ("torch", "typing", "abc", "warnings", "mbrl.tracing")
 _WATCHED_AFTER_ALL = ("torch.random", "torch.serialization")
 _BY_ANY_NAME = {"getattr", "hasattr", "setattr", "delattr", "vars", "attrgetter", "__dict__"}
 _CONVERSIONS = "__float__", "__int__", "__index__", "__bool__", "__complex__"
 # They search the module's dict for one name, which has been reported already.
-_LOOKUPS = {getattr(nn.Module, name).__code__ for name in ("__getattr__", "__setattr__")}
+_LOOKUPS = {
+    getattr(nn.Module, name).__code__
+    for name in ("__getattr__", "__setattr__", "register_buffer", "register_parameter")
+}
 _GLOBAL_HOOKS = [
     (name, hooks)
     for name, hooks in vars(torch.nn.modules.module).items()

@@ -21,6 +21,7 @@ from mbrl.envs.normalising import Statistics
 from mbrl.envs.outcomes import Outcome, mean_outcome
 from mbrl.envs.spaces import Adapter
 from mbrl.errors import RunError
+from mbrl.imports import import_object
 from mbrl.learners.base import Context, Learner
 from mbrl.randomness import GlobalGenerators, Streams, derive_seeds
 from pipelines.config.algorithms import check_spaces
@@ -60,7 +61,8 @@ class Loop(ABC):
             with self.generators.in_use():
                 self._build()
                 self.policy = self.learner.make_policy(self.adapter)
-            self.own_state = OwnState(self._replaceable_parts())
+            named = config.learned_model.foreign_code() if config.learned_model else []
+            self.own_state = OwnState(self._replaceable_parts(), list(map(import_object, named)))
             self.player = tuned_player(self.policy, compiler)
             self.collector = self._open_collector()
             self._resources.callback(self.collector.close)

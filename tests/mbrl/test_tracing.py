@@ -14,7 +14,7 @@ from torch import nn
 from mbrl.compiler import Compiler
 from mbrl.tracing.tuned import MOST_TRACES_OF_A_SHAPE
 
-pytestmark = pytest.mark.tuned
+pytestmark = [pytest.mark.tuned, pytest.mark.filterwarnings("ignore:To copy construct")]
 
 ONE = torch.ones(())
 
@@ -56,6 +56,19 @@ def test_a_plain_tensor_is_changed_once_a_call_and_stays_on_the_engine(compiler)
     held = Held()
     halve = compiler.wrap("f", lambda x: held.decay.mul_(0.5) * x)
     assert [halve(ONE).item() for _ in range(3)] == [0.5, 0.25, 0.125]
+    assert not compiler.left_eager
+
+
+def test_an_augmented_assignment_to_a_buffer_stays_on_the_engine(compiler, rng):
+    held = Held()
+    held.rng = rng
+
+    def count():
+        held.beta += 1
+        return held.beta.clone()
+
+    f = compiler.wrap("f", count)
+    assert [f().item() for held.unread in range(20)] == list(range(2, 22))
     assert not compiler.left_eager
 
 

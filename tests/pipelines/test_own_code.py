@@ -9,6 +9,7 @@ import pipelines
 import world_models
 from mbrl.compiler import Compiler
 from mbrl.tracing.ownership import holds_foreign_code
+from pipelines.runs import tuning
 
 FLOAT32 = {"precision": "float32"}
 
@@ -79,6 +80,24 @@ def test_a_run_holds_foreign_code_once_a_method_is_patched(monkeypatch):
 
 
 @pytest.mark.tuned
+@pytest.mark.parametrize("algorithm", ["sac", "dhmbpo", "pets", "ppo"])
+def test_our_own_run_on_a_stock_task_saves_its_checks(algorithm):
+    with tiny_run(algorithm, "InvertedPendulum-v5", compile="on", eval_every=30) as run:
+        next(run)
+        with tuning.computing(run._loop):
+            assert run._loop.compiler.compiled and run._loop.compiler.stretch
+
+
+def test_a_resume_is_not_exact_where_a_variable_of_the_module_differs(monkeypatch):
+    finish(tiny_run(settings={"learner.kind": "own_code:Global"}, steps=30))
+    finish(pipelines.resume("run", steps=34))
+    assert info("run")["exact"]
+    monkeypatch.setattr("own_code.calls", 0)  # as in a new process
+    finish(pipelines.resume("run", steps=38))
+    assert not info("run")["exact"]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(("stop", "exact"), [(30, False), (56, True)])
 def test_a_resume_is_called_exact_only_where_it_is(stop, exact):
     settings = FLOAT32 | {"learner.kind": "own_code:Scheduled"}
