@@ -177,7 +177,7 @@ def info(folder):
 
 
 def child_environment(**extra):
-    return os.environ | {"PYTHONPATH": str(ROOT / "tests")} | extra
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT / "tests", ROOT]))} | extra
 
 
 def python(*arguments, check=True, **environment):

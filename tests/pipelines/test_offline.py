@@ -169,12 +169,14 @@ def test_the_estimate_is_the_members_mean_return_with_their_spread(rng):
 
 
 @pytest.mark.parametrize(("algorithm", "reach"), [("mopo", 1), ("bc", 0.5)])
-def test_training_goes_on_from_its_policy_model_and_data(algorithm, reach):
+def test_training_goes_on_from_its_policy_model_and_data(algorithm, reach, monkeypatch):
+    monkeypatch.setattr("pipelines.loops.off_policy._CATCH_UP_STEPS", 2)
     record(policy=lambda obs: reach * np.clip(-9 * obs, -1, 1))
     settings = {"learner.actor_rate": 0.01, "model.fit.first_steps": 50}
     finish(tiny_offline(algorithm, settings, env=None, updates=60, out="first"))
     settings = {f"initial.{part}": "first" for part in ("policy", "model", "data")}
     settings |= {"model.termination": "toy_envs:left_the_track", "rollouts.starts": 10}
+    settings |= {"replay.update_every": 1, "learner.actor_rate": 0}
     run = pipelines.build("mbpo", POINT, settings=settings, steps=25, warmup=20, compile="off")
     finish(run)
     obs = np.linspace(-0.5, 0.5, 9)[:, None]
