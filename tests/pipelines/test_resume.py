@@ -245,8 +245,11 @@ def test_every_released_format_still_opens(sample):
     expected = json.loads(Path("run/expected.json").read_text())
     action = pipelines.load_policy("run")(expected["observation"])
     assert action.tolist() == pytest.approx(expected["action"], abs=1e-5)
-    prediction = world_models.load("run").predict(expected["observation"], action)
+    given = expected["observation"], action, expected.get("earlier")
+    prediction = world_models.load("run").predict(*given)
     assert prediction.next_obs.tolist() == pytest.approx(expected["next_obs"], abs=1e-5)
     assert pipelines.compare("run")["groups"][0]["seeds"] == 1
     (report,) = finish(pipelines.resume("run", steps=60))
-    assert report.metrics["updates"] == 20 and info("run")["exact"]
+    resumed = expected.get("resumed", {"updates": 20})  # as the release itself went on
+    assert {key: report.metrics[key] for key in resumed} == pytest.approx(resumed, rel=1e-4)
+    assert info("run")["exact"]
