@@ -2,21 +2,13 @@ site_name: mbrl-kit
 use_directory_urls: false
 theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
 extra_css: [tables.css]
-hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  reference.py
   tables.py
   tuned-seeds.yaml
   __pycache__
 validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn}
 markdown_extensions: [tables, fenced_code]
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options: {show_root_heading: true, show_source: false, heading_level: 3, filters: ["!^_"]}
 nav:
   - Tutorial: index.md
   - Jobs:

@@ -79,6 +79,11 @@ def test_the_generated_tables_are_current(tables):
     assert not list(tables["stale_pages"]()), "run: python docs/tables.py"
 
 
+def test_the_pages_of_settings_and_api_are_current():
+    stale_pages = runpy.run_path(str(ROOT / "docs/reference.py"))["stale_pages"]
+    assert not [page.name for page, _ in stale_pages()], "run: python docs/reference.py"
+
+
 def test_a_run_is_marked_when_its_settings_are_not_the_presets(tables):
     for seed, settings in enumerate([{}, {"learner.discount": 0.5}]):
         folder = RunFolder(f"Hopper-v5/sac-seed{seed}")

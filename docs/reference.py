@@ -1,8 +1,13 @@
-"""Fills the settings page from the settings' own classes whenever the site is built."""
+"""Writes the settings page and the API page from the code: python docs/reference.py"""
 
+import inspect
 import json
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, get_args
 
+import gymnasium as gym
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
@@ -15,17 +20,68 @@ from pipelines.workbench.fitting import FitConfig
 from world_models.fitting.procedures import BudgetSettings, HoldoutSettings
 from world_models.settings import MLPSettings, ModelSettings
 
-MARKER = "<!-- settings -->"
+MARKER = "<!-- python docs/reference.py writes what follows. -->\n\n"
+INTERNAL = "stored_rollouts", "need_two_members", "to_score", "unobserved", "endings"
+API = {
+    "Training": "build offline resume dry_run Run Report run_experiment",
+    "Using a run": "load_policy evaluate export compare load_metrics",
+    "World models": "fit diagnose imagine world_models.load world_models.WorldModel.predict "
+    "world_models.WorldModel.sample world_models.ModelEnv world_models.ModelVectorEnv",
+    "Parts": "preset world_models.algorithms.Algorithm world_models.RolloutRule "
+    "world_models.EnsembleFitter world_models.Fitter world_models.Data mbrl.parts.Source",
+}
 
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 _CHOSEN_BY_KIND = LearnerSettings, ModelSettings, BudgetSettings
 
 
-def on_page_markdown(markdown: str, **context: Any) -> str:
-    return markdown.replace(MARKER, reference()) if MARKER in markdown else markdown
+def stale_pages() -> Iterator[tuple[Path, str]]:
+    """Each with the text that it should have."""
+    for name, write in ("settings.md", settings), ("api.md", api):
+        page = Path(__file__).with_name(name)
+        now = page.read_text(encoding="utf-8")
+        if (text := now.partition(MARKER)[0] + MARKER + write()) != now:
+            yield page, text
 
 
-def reference() -> str:
+def api() -> str:
+    parts = []
+    for title, names in API.items():
+        parts.append(f"## {title}")
+        for name in names.split():
+            parts += _entry(name if "." in name else f"pipelines.{name}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _entry(name: str) -> list[str]:
+    found = pkgutil.resolve_name(name)
+    parts = [f"### `{name}`"]
+    if not inspect.isclass(found):
+        return [*parts, f"    {found.__name__}{_signature(found)}", inspect.getdoc(found) or ""]
+    if issubclass(found, gym.Env | gym.vector.VectorEnv):  # which users make themselves
+        parts += [f"    {found.__name__}{_signature(found)}", inspect.getdoc(found)]
+        return [*parts, *filter(None, [inspect.cleandoc(found.__init__.__doc__ or "")])]
+    members = [f"- `{field}`" for field in getattr(found, "__match_args__", ())]
+    for key, member in vars(found).items():
+        is_public = key[0] != "_" and key not in INTERNAL
+        if is_public and (inspect.isfunction(member) or isinstance(member, property)):
+            call = "" if isinstance(member, property) else _signature(member)
+            text = " ".join((member.__doc__ or "").split())
+            members.append(f"- `{key}{call}`" + (f": {text}" if text else ""))
+    return [*parts, inspect.getdoc(found), "\n".join(members)]
+
+
+def _signature(function: Any) -> str:
+    """Names and defaults. The source has the types."""
+    shown = [
+        parameter.replace(annotation=inspect.Parameter.empty)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name != "self" and name[0] != "_"
+    ]
+    return str(inspect.Signature(shown))
+
+
+def settings() -> str:
     shared = {ActorCriticSettings: "Every actor-critic", OnPolicySettings: "`ppo` and `impala`"}
     sections = [_section("A run", RunConfig, ""), _section("`model`", MLPSettings, "model.")]
     for fit in (BudgetSettings, HoldoutSettings):
@@ -84,3 +140,8 @@ def _range(field: FieldInfo, parts: list[Any]) -> str:
         if hasattr(rule, key)
     ]
     return ", ".join([*limits, *(f"`{part}`" for part in parts if isinstance(part, str))])
+
+
+if __name__ == "__main__":
+    for stale, current in stale_pages():
+        stale.write_text(current, encoding="utf-8")
