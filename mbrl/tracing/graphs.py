@@ -90,11 +90,12 @@ def record(
             with mode, torch.set_grad_enabled(gradients):
                 result = function(*call.with_arrays(inputs[len(state) :]))
                 outputs = [t.detach() for t in pytree.tree_leaves(result) if isinstance(t, Tensor)]
-        finally:
+            if mode.fault:
+                raise mode.fault
+        except BaseException:  # here, since the tracer may try again
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 watch.reach.guards.restore()
-        if mode.fault:
-            raise mode.fault
+            raise
         if mode.written & mode.arrays:
             raise Obstacle("it changes a NumPy array through a tensor", PUT_IN_A_BUFFER)
         changed = [tensor.untyped_storage() in mode.written for tensor in inputs]
@@ -109,6 +110,9 @@ def record(
     except Exception as error:
         raise Obstacle(f"it cannot be traced ({describe(error)})", KEEP_TO_TENSORS) from error
 
+    if effects := watch.reach.guards.broken():  # it has treated the stand-ins otherwise
+        watch.reach.guards.restore()
+        raise Obstacle(f"it changes {effects[0].subject}", PUT_IN_A_BUFFER)
     changed = seen["changed"]
     for array, is_changed in zip(call.arrays, changed[len(state) :], strict=True):
         if is_changed and not isinstance(array, Deferred):
