@@ -1,6 +1,6 @@
 """How costs grow with size.
 
-python benchmarks/scaling.py loading     1,000,000 Hopper-sized rows against 100,000, and a release
+python benchmarks/scaling.py loading     1,000,000 Hopper-sized rows against 100,000
 python benchmarks/scaling.py report      500 runs against 50
 python benchmarks/scaling.py workers     eight equal runs on two workers against one
 python benchmarks/scaling.py breakout    frames a second, and memory once the buffer is full
@@ -8,7 +8,6 @@ python benchmarks/scaling.py breakout    frames a second, and memory once the bu
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,27 +28,21 @@ def timed(job: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-ROOT, RELEASE = Path(__file__).resolve().parents[1], "0f504ef"
-
-# Processor seconds, the growth of peak memory in MB, and a checksum. Imports are not counted.
+# Processor seconds, and the growth of peak memory in MB. Imports are not counted.
 LOAD = """
-import sys, time, zlib, pandas, psutil, pyarrow.csv
+import sys, time, pandas, psutil, pyarrow.csv
 from pipelines.runs.data import read_data
 before, began = psutil.Process().memory_info().rss, time.process_time()
-steps = read_data(sys.argv[1]).steps
+read_data(sys.argv[1])
 spent = time.process_time() - began
 peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
-print(spent, (peak - before) / 1e6, sum(zlib.crc32(field.tobytes()) for field in steps))
+print(spent, (peak - before) / 1e6)
 """
 
 
-def load(file: Path, code: Path = ROOT) -> list[float]:
-    """In a new process, with the packages in the folder `code`."""
-    command, environment = (
-        [sys.executable, "-c", LOAD, file],
-        os.environ | {"PYTHONPATH": str(code)},
-    )
-    return list(map(float, subprocess.check_output(command, cwd=code, env=environment).split()))
+def load(file: Path) -> list[float]:
+    """In a new process."""
+    return list(map(float, subprocess.check_output([sys.executable, "-c", LOAD, file]).split()))
 
 
 def loading(scratch: Path) -> None:
@@ -73,14 +66,6 @@ def loading(scratch: Path) -> None:
         small, large = (load(scratch / f"{copies}.{kind}") for copies in (10, 100))
         for unit, few, many in zip(("s", "MB"), small, large, strict=False):
             print(f"{kind}: {few:.2f} {unit} and {many:.2f} {unit}, {many / few:.1f} times")
-    packages = "mbrl", "world_models", "pipelines"
-    archive = subprocess.check_output(["git", "archive", RELEASE, *packages], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=scratch, check=True)
-    seconds, megabytes, checksum = load(scratch / "100.csv", scratch)
-    print(
-        f"csv in {RELEASE}: {seconds:.1f} s and {megabytes:.0f} MB, {seconds / large[0]:.1f} times "
-        f"as long, for {'the same' if checksum == large[2] else 'OTHER'} arrays"
-    )
 
 
 def report(scratch: Path) -> None:

@@ -4,8 +4,8 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
-from unittest import mock
 
 from mbrl.errors import RunError, describe
 from mbrl.imports import import_extra
@@ -25,8 +25,12 @@ def staying_local() -> Iterator[Any]:
     constants.ENABLE_RAY_CLUSTER = constants.env_bool(switch, False)
     # Even with statistics and the dashboard off, that server asks three clouds' metadata services
     # where it runs. Ray has no setting to leave it out.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    node = import_module("ray._private.node").Node
+    start, node.start_api_server = node.start_api_server, lambda *given, **named: None
+    try:
         yield ray
+    finally:
+        node.start_api_server = start
 
 
 @contextmanager

@@ -9,23 +9,16 @@ from helpers import ROOT, finish, python, tiny_run, training_state
 
 import pipelines
 
-EXAMPLES, RELEASED = ROOT / "examples", ROOT / "tests/samples/examples-1"
+EXAMPLES = ROOT / "examples"
 LEARNING = "own_algorithm.py", "own_fitter.py", "own_loop.py", "own_rollout_rule.py"
 QUICK = ("single_instance.py",)
 PUBLIC = "pipelines", "world_models", "world_models.algorithms", "mbrl.learners", "mbrl.parts"
 
 
 def scripts():
-    """Today's, and each of the first release's that differs from today's."""
-    today = {path.name: path for path in EXAMPLES.glob("*.py")}
-    changed = [
-        path
-        for path in RELEASED.glob("*.py")
-        if path.name not in today or path.read_bytes() != today[path.name].read_bytes()
-    ]
-    for path in sorted([*today.values(), *changed]):
+    for path in sorted(EXAMPLES.glob("*.py")):
         marks = [] if path.name in QUICK else [pytest.mark.full]
-        yield pytest.param(path, marks=marks, id=f"{path.parent.name}/{path.name}")
+        yield pytest.param(path, marks=marks, id=path.name)
 
 
 @pytest.mark.parametrize("path", list(scripts()))

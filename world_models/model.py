@@ -123,8 +123,6 @@ class WorldModel(nn.Module):
         noise = normal(rng, steps, self.members, slots // self.members, self.adapter.obs_size + 1)
         return torch.from_numpy(order % rows), torch.from_numpy(order.argsort(1)[:, :rows]), noise
 
-    draw = step_noise  # its earlier name
-
     def deferred_noise(
         self, steps: int, rows: int, rng: np.random.Generator, by_member: bool = False
     ) -> tuple[Any, ...]:

@@ -73,8 +73,6 @@ class Replay(Ring):
         """The numbers of `count` rows, all equally likely."""
         return rng.integers(self.first, self.total, count)
 
-    draw = pick  # its earlier name
-
     def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows [length, B, ·] from each start, and which of them are not padding."""
         numbers, used = self.window_numbers(starts, length)

@@ -179,9 +179,7 @@ class OffPolicyLearner(Explorer):
 
     def _learn_from_batch(self, batch: Batch, *drawn: Any) -> tuple[Metrics, Metrics]:
         self._reported.clear()
-        metrics = dict(self.learn(batch, *drawn))
-        # A learner may also give these two among its metrics.
-        self.report(metrics.pop("errors", None), metrics.pop("dropped_rows", None))
+        metrics = self.learn(batch, *drawn)
         reported = dict(self._reported)
         self._reported.clear()  # a call that leaves state behind in Python would run eagerly
         return metrics, reported

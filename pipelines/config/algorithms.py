@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mbrl.errors import InputError, unknown
 from mbrl.imports import import_object, is_import_path
@@ -19,8 +19,6 @@ OPTIONAL_SECTIONS = (
 
 @dataclass(frozen=True)
 class Entry:
-    """It also answers for its class, as in `ALGORITHMS["mbpo"].learners`."""
-
     place: str  # under `world_models.algorithms`
     summary: str
 
@@ -29,11 +27,6 @@ class Entry:
         module, _, name = self.place.partition(":")
         found: type[Algorithm] = getattr(import_module(f"world_models.algorithms.{module}"), name)
         return found
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.kind, name)
 
 
 ALGORITHMS = {

@@ -3,11 +3,11 @@
 from typing import Any
 
 from mbrl.redaction import redacted
-from pipelines.config.neutral import NEUTRAL_SETTINGS, with_todays_names
+from pipelines.config.migration import NEUTRAL_SETTINGS, migrated
 
 # Settings that leave what is learned and how it is scored as they are.
 INCIDENTAL = (
-    "device", "threads", "compile", "wandb", "tensorboard", "video_every", "sync", "sync_with",
+    "device", "threads", "compile", "wandb", "tensorboard", "video_every", "sync",
     "sync_timeout", "checkpoint_every", "keep_checkpoints", "eval_every", "env.subprocesses",
 )  # fmt: skip
 
@@ -19,7 +19,7 @@ def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
     """
     return {
         key: value
-        for key, value in dotted(redacted(with_todays_names(config))).items()
+        for key, value in dotted(redacted(migrated(config))).items()
         if key not in (*INCIDENTAL, "seed", "format")
         and (key, value) not in NEUTRAL_SETTINGS
         and (".kwargs." in key or not (value is None or value is False))

@@ -1,10 +1,11 @@
-"""How to read a config of an earlier release. `compare` uses this without PyTorch."""
+"""A config that an earlier release stored, in today's terms. `compare` needs no PyTorch for it."""
 
 from typing import Any
 
-from mbrl.errors import InputError
+# Of the toolkit's own maths, as `run.json` notes it. One that lacks it has revision 0.
+REVISION = 1
 
-# What a stored config means by a setting that it lacks.
+# What a stored config means by a setting that it lacks, whatever the default is today.
 NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("precision", "float32"),
     ("learner.normalise_rewards", False),
@@ -16,14 +17,37 @@ NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("rollouts.restart", False),
 ]
 
-# A section, a key's earlier name in it, and today's.
-RENAMED = [("rollouts", "trust", "cut")]
 
-
-def with_todays_names(tree: dict[str, Any]) -> dict[str, Any]:
-    for name, earlier, today in RENAMED:
-        if isinstance(section := tree.get(name), dict) and earlier in section:
-            if today in section:
-                raise InputError(f"the settings give {name}.{today} twice, once as {earlier}")
-            tree = tree | {name: {today if k == earlier else k: v for k, v in section.items()}}
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Under today's names, and without the settings that are gone."""
+    tree = {key: value for key, value in stored.items() if key != "sync_with"}
+    if stored.get("sync_with"):
+        tree["sync"] = None  # it was written for the user's own tool
+    if isinstance(rollouts := tree.get("rollouts"), dict):
+        tree["rollouts"] = {"cut" if key == "trust" else key: v for key, v in rollouts.items()}
     return tree
+
+
+def implied(stored: dict[str, Any]) -> dict[str, Any]:
+    """The neutral settings that its sections lack, by dotted key. A kind may not have them all."""
+    found = {}
+    for key, value in NEUTRAL_SETTINGS:
+        *outer, name = key.split(".")
+        section: Any = stored
+        for part in outer:
+            section = section.get(part) if isinstance(section, dict) else None
+        if isinstance(section, dict) and name not in section:
+            found[key] = value
+    return found
+
+
+def revised_since(revision: int, config: dict[str, Any]) -> list[str]:
+    """The parts of a run with this config whose maths has been corrected after that revision."""
+    kind, model = config["learner"]["kind"], config.get("model") or {}
+    first = {
+        f"the {kind} learner": kind in ("ddpg", "td3", "steve"),
+        "the gradient model": model.get("gradient"),
+        "offline dhmbpo": config.get("offline") and kind == "value_gradient",
+        "initial.policy": (config.get("initial") or {}).get("policy"),
+    }
+    return [part for part, used in first.items() if used and revision < 1]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,7 @@ from mbrl.settings import Settings
 from mbrl.storage import check_format
 from pipelines.config import yaml_files
 from pipelines.config.algorithms import check_mode, find_algorithm
-from pipelines.config.neutral import NEUTRAL_SETTINGS, with_todays_names
+from pipelines.config.migration import implied, migrated
 from pipelines.config.presets import PRESETS, preset_layers
 from pipelines.config.schema import RunConfig
 from world_models.transfer import stored_architecture
@@ -52,13 +51,16 @@ def resolve_layers(
     for layer in own:
         if {("algorithm",), ("env", "id")} & set(_keys(layer)):
             raise InputError("algorithm and env.id are named apart from the settings")
+    neutral: Tree = {}
     if file:
         written = read_config(file)
-        is_stored = {"format", "algorithm"} <= written.keys()
-        own = [_nested(without_sync_with(written, say=True) if is_stored else written), *own]
-    if any(layer.get("sync_with") for layer in own):
-        raise InputError(_NO_SYNC_WITH)
-    own = [with_todays_names(layer) for layer in own]
+        if {"format", "algorithm"} <= written.keys():  # a run's own, to which no preset may add
+            _say_if_backups_stop(written)
+            written, neutral = migrated(written), implied(written)
+        own = [_nested(written), *own]
+    for layer in own:
+        if layer.pop("sync_with", None):
+            raise InputError(_NO_SYNC_WITH)
     preset = next((layer["preset"] for layer in reversed(own) if "preset" in layer), "fast")
     if preset not in PRESETS:
         raise InputError(unknown("preset", str(preset), PRESETS))
@@ -75,12 +77,8 @@ def resolve_layers(
     learners = [layer["learner"] for layer in own if isinstance(layer.get("learner"), dict)]
     chosen = [kind.learners[0], *(learner["kind"] for learner in learners if "kind" in learner)][-1]
     shipped = preset_layers("offline-" * offline + preset, kind.preset, env_id, chosen)
-    for layer in *ours, *shipped, *users:
+    for layer in *ours, *shipped, *users, neutral:
         _merge(tree, _nested(layer))
-    if file and is_stored:
-        _forget_later_settings(tree)
-    if "model" in tree and any(":" in str(learner.get("kind")) for learner in learners):
-        tree["model"].pop("memory", None)  # a user's learner may expect bare observations
     given = [layer["initial"] for layer in own if isinstance(layer.get("initial"), dict)]
     sources = {part: source for initial in given for part, source in initial.items()}
     if isinstance(source := sources.get("model"), str) and "model" in tree:
@@ -92,7 +90,7 @@ def resolve_layers(
         _merge(tree, layer)
         inherited -= set(_keys(layer))
     _merge(tree, named)
-    return validate(tree, droppable=inherited)
+    return validate_as(RunConfig, tree, droppable=inherited)
 
 
 def _defaults(algorithm: type) -> tuple[list[Tree], list[Tree]]:
@@ -105,13 +103,6 @@ def _defaults(algorithm: type) -> tuple[list[Tree], list[Tree]]:
     return ours, users
 
 
-def _forget_later_settings(tree: Tree) -> None:
-    """A run's own config is whole, so a preset must not fill in what its release did not have."""
-    for key, _ in NEUTRAL_SETTINGS:
-        *sections, name = key.split(".")
-        reduce(lambda within, section: within.get(section, {}), sections, tree).pop(name, None)
-
-
 def read_config(path: Path) -> Tree:
     content = yaml_files.read(path)
     content = {} if content is None else content
@@ -122,23 +113,25 @@ def read_config(path: Path) -> Tree:
     return content
 
 
-def without_sync_with(stored: Tree, say: bool = False) -> Tree:
-    """Its `sync` goes with it, since that was written for the user's own tool."""
-    if stored.get("sync_with") and say:
-        log.warning("Backups have stopped: %s.", _NO_SYNC_WITH)
-    kept = {key: value for key, value in stored.items() if key != "sync_with"}
-    return kept | {"sync": None} if stored.get("sync_with") else kept
-
-
-def validate(tree: Tree, droppable: Collection[Key] = ()) -> RunConfig:
-    return validate_as(RunConfig, with_todays_names(without_sync_with(tree)), droppable)
+def validate(stored: Tree, changes: Mapping[str, Any] | None = None) -> RunConfig:
+    """A config that this or an earlier release stored, with `changes` by dotted key."""
+    tree = _nested(implied(stored))
+    neutral = set(_keys(tree, leaves=True))
+    for layer in migrated(stored), _nested(changes or {}):
+        _merge(tree, layer)
+    return validate_as(RunConfig, tree, neutral)
 
 
 def amended(stored: Tree, changes: Mapping[str, Any]) -> RunConfig:
-    """A stored config, with `changes` by dotted key."""
-    tree = _listed(without_sync_with(stored, say=not changes.get("sync")))
-    _merge(tree, _nested(changes))
-    return validate(tree)
+    """As `validate`, for a run that is to go on."""
+    if not changes.get("sync"):
+        _say_if_backups_stop(stored)
+    return validate(stored, changes)
+
+
+def _say_if_backups_stop(stored: Tree) -> None:
+    if stored.get("sync_with"):
+        log.warning("Backups have stopped: %s.", _NO_SYNC_WITH)
 
 
 def layered(kind: type[S], defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> S:

@@ -15,6 +15,7 @@ from mbrl.envs.making import Env, EnvSettings, Factory, layers
 from mbrl.errors import is_users_file
 from mbrl.redaction import redacted
 from pipelines.config.likeness import dotted, learning_settings, stored_kinds
+from pipelines.config.migration import revised_since
 from pipelines.config.schema import RunConfig
 
 Change = dict[str, Any]
@@ -91,6 +92,8 @@ def differences(before: dict[str, Any], now: dict[str, Any], step: int) -> list[
         return []
     old, new = (_settings(redacted(side["config"])) for side in (before, now))
     pairs = {("setting", key): (old.get(key), new.get(key)) for key in sorted(old | new)}
+    revisions = before.get("revision", 0), now["revision"]
+    pairs |= {("code", part): revisions for part in revised_since(revisions[0], now["config"])}
     for kind, key in ("code", "code"), ("version", "versions"):
         theirs = before.get(key, {})
         pairs |= {

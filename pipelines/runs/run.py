@@ -26,6 +26,7 @@ from mbrl.randomness import GlobalGenerators
 from mbrl.settings import falls_due
 from mbrl.storage import reading
 from pipelines.config.likeness import describe_changes
+from pipelines.config.migration import REVISION
 from pipelines.config.schema import RunConfig
 from pipelines.runs import (
     hardware,
@@ -177,6 +178,7 @@ class Run:
         self._info = {"id": uuid.uuid4().hex[:16]} | info | hardware.describe_machine(config.device)
         self._info["hardware"]["instructions"] = tuning.instructions(self._loop)
         self._info["config"] = config.model_dump(mode="json")
+        self._info["revision"] = REVISION
         self._info["code"] = provenance.fingerprints(config, self._loop.eval_env.env, self._factory)
         sources = provenance.sources(config, self._loop.eval_env.env)
         self._info["kept_code"] = list(sources)

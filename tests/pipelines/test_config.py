@@ -8,7 +8,7 @@ import pipelines
 from mbrl.errors import InputError
 from mbrl.settings import Settings, count_at, value_at
 from pipelines.config import yaml_files
-from pipelines.config.resolving import resolve, validate
+from pipelines.config.resolving import resolve, validate_as
 
 TASKS = [
     "Pendulum-v1", "InvertedPendulum-v5", "InvertedDoublePendulum-v5", "Hopper-v5", "Walker2d-v5",
@@ -25,11 +25,13 @@ def from_file(content):
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 @pytest.mark.parametrize("algorithm", pipelines.ALGORITHMS)
 def test_every_preset_is_valid_as_written_and_survives_storing(monkeypatch, algorithm, preset):
-    monkeypatch.setattr(
-        "pipelines.config.resolving.validate", lambda tree, droppable: validate(tree)
-    )
     for task in TASKS:
-        config = resolve(algorithm, task, None, {"preset": preset})
+        with monkeypatch.context() as strict:
+            strict.setattr(
+                "pipelines.config.resolving.validate_as",
+                lambda kind, tree, droppable: validate_as(kind, tree),
+            )
+            config = resolve(algorithm, task, None, {"preset": preset})
         assert config.env.model_copy(update={"copies": 1}) == resolve("sac", task).env
         Path("stored.yaml").write_text(yaml_files.dump(config.model_dump(mode="json")))
         assert resolve(algorithm, task, Path("stored.yaml")) == config

@@ -44,7 +44,7 @@ def test_fits_are_counted_in_real_steps():
 
 def quick_learning(algorithm):
     """Settings, and the steps that they need on a toy task."""
-    if "unroll" in pipelines.ALGORITHMS[algorithm].needs:
+    if "unroll" in pipelines.ALGORITHMS[algorithm].kind.needs:
         settings = {
             "learner.network.hidden": [32],
             "learner.learning_rate": 0.01,
@@ -84,13 +84,13 @@ def quick_learning(algorithm):
     }
     if algorithm == "pets":
         settings = {"learner.candidates": 50, "learner.iterations": 3}
-    if "model" in pipelines.ALGORITHMS[algorithm].needs:
+    if "model" in pipelines.ALGORITHMS[algorithm].kind.needs:
         settings |= {"model.hidden": [32], "model.fit.first_steps": 200, "model.fit.batch_size": 64}
         settings |= {
             "model.fit.learning_rate": 0.01,
             "model.termination": "toy_envs:left_the_track",
         }
-    if "rollouts" in pipelines.ALGORITHMS[algorithm].needs:
+    if "rollouts" in pipelines.ALGORITHMS[algorithm].kind.needs:
         settings |= {"rollouts.starts": 100}
     return settings, 400
 

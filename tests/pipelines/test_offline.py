@@ -53,9 +53,9 @@ def record(file="log.npz", reach=1.0, steps=600, policy=None):
 def tiny_offline(algorithm, settings=None, env=POINT, data="log.npz", **flags):
     own = {"learner.actor.hidden": [32], "replay.batch_size": 32}
     own |= {} if algorithm == "bc" else {"learner.critic.hidden": [32]}
-    if "model" in OFFLINE[algorithm].needs or not env:
+    if "model" in OFFLINE[algorithm].kind.needs or not env:
         own |= {"model": MODEL, "model.termination": "toy_envs:left_the_track"}
-    if "rollouts" in OFFLINE[algorithm].needs:
+    if "rollouts" in OFFLINE[algorithm].kind.needs:
         own |= {"rollouts": {"starts": 40, "every": 12, "length": 3}}
     own |= {"learner.horizon": 2} if algorithm == "dhmbpo" else {}
     flags = {"updates": 30, "eval_every": 10, "eval_episodes": 1, "out": "run"} | flags

@@ -16,7 +16,7 @@ from pipelines.runs.checkpoints import Checkpoints
 
 # With a fit pending at step 45, and a buffer that has wrapped by the end.
 CASES = {
-    name: (name, None, {"replay.capacity": 50} if "replay" in algorithm.needs else {})
+    name: (name, None, {"replay.capacity": 50} if "replay" in algorithm.kind.needs else {})
     for name, algorithm in pipelines.ALGORITHMS.items()
 } | {
     "pixels": ("rainbow", "toy_envs:Drift", {"env.frame_stack": 2, "replay.capacity": 50}),
@@ -251,5 +251,6 @@ def test_every_released_format_still_opens(sample):
     assert pipelines.compare("run")["groups"][0]["seeds"] == 1
     (report,) = finish(pipelines.resume("run", steps=60))
     resumed = expected.get("resumed", {"updates": 20})  # as the release itself went on
-    assert {key: report.metrics[key] for key in resumed} == pytest.approx(resumed, rel=1e-4)
-    assert info("run")["exact"]
+    alike = {key: report.metrics[key] for key in resumed} == pytest.approx(resumed, rel=1e-4)
+    assert report.metrics["updates"] == resumed["updates"]
+    assert info("run")["exact"] == alike == ("offline" not in sample.name)  # its penalty is another

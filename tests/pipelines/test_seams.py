@@ -71,7 +71,7 @@ def test_a_users_defaults_win_over_the_preset_and_lose_to_settings():
         ("dyna", {"options.epsilom": 1}, "options: unknown key 'epsilom'.*'epsilon'"),
         ("dhmbpo", {"rollouts.rule": "own_parts:Short"}, "rollouts.restart=false"),
         ("own_parts:ShortMBSAC", {}, "would have no effect"),
-        ("macura", {"rollouts.trust.factor": 1, "rollouts": {"cut": {}, "trust": {}}}, "twice"),
+        ("macura", {"rollouts.trust.factor": 1}, "unknown key 'trust'"),
     ],
 )
 def test_a_part_that_does_not_fit_is_refused_before_any_work(algorithm, settings, message):
@@ -122,16 +122,19 @@ def test_a_model_opens_without_the_fitter_that_made_it_and_diagnose_asks_for_tru
         pipelines.diagnose("run")
 
 
-def test_the_earlier_name_of_the_cut_is_still_read():
-    old, new = (
-        resolving.resolve("macura", "Hopper-v5", None, {f"rollouts.{name}.factor": 7})
-        for name in ("trust", "cut")
-    )
-    assert old == new and new.rollouts.trust.factor == 7
+def test_a_stored_config_may_have_the_earlier_name_of_the_cut():
+    new = resolving.resolve("macura", "Hopper-v5", None, {"rollouts.cut.factor": 7})
     stored = new.model_dump(mode="json")
     stored["rollouts"]["trust"] = stored["rollouts"].pop("cut")
     assert resolving.amended(stored, {}) == new
     assert learning_settings(stored) == learning_settings(new.model_dump(mode="json"))
+
+
+def test_a_setting_that_a_stored_config_lacks_is_neutral_whatever_its_default(monkeypatch):
+    monkeypatch.setattr("pipelines.config.migration.NEUTRAL_SETTINGS", [("replay.n_step", 4)])
+    stored = resolving.resolve("sac", "Pendulum-v1").model_dump(mode="json")
+    del stored["replay"]["n_step"]
+    assert resolving.validate(stored).replay.n_step == 4
 
 
 def test_no_setting_is_described_by_a_letter_alone():

@@ -130,12 +130,12 @@ def test_a_run_with_memory_resumes_and_can_be_used(algorithm):
     assert len(pipelines.diagnose("run", steps=100, trust=True)["rmse"]) == len(observation) + 1
 
 
-def test_a_users_learner_gets_memory_only_by_asking():
+def test_a_users_learner_gets_the_presets_memory():
     own = {"learner.kind": "mbrl.learners:ValueGradient"}
     chosen = [
         resolve("dhmbpo", "Walker2d-v5", None, s) for s in ({}, own, own | {"model.memory": 2})
     ]
-    assert [config.model.memory for config in chosen] == [1, 0, 2]
+    assert [config.model.memory for config in chosen] == [1, 1, 2]
 
 
 def test_the_noise_scale_widens_imagined_steps_and_not_samples(rng):

@@ -34,11 +34,6 @@ class RolloutSettings(Settings):
     cut: CutSettings | None = None
     """Cut rollouts by disagreement, and make updates in proportion to what is kept."""
 
-    @property
-    def trust(self) -> CutSettings | None:
-        """The earlier name of `cut`."""
-        return self.cut
-
     @model_validator(mode="after")
     def _check(self) -> "RolloutSettings":
         if self.restart and self.cut:
