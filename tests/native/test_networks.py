@@ -145,7 +145,9 @@ def test_a_burst_of_adam_steps_with_target_averaging(tuned, rng, clipping):
     (learn, ours), (eager, theirs) = parts(), parts()
     batches = [(gaussian(rng, 11, 7),) for _ in range(5)]
     assert_near(
-        tuned(learn, ours).burst(batches), [torch.stack([eager(*x) for x in batches])], 1e-4
+        [torch.cat(tuned(learn, ours).burst(batches))],
+        [torch.stack([eager(*x) for x in batches])],
+        1e-4,
     )
     assert_near(ours.state_dict().values(), theirs.state_dict().values(), 2e-4)
 

@@ -196,8 +196,10 @@ def test_joining_slicing_and_indexing_and_their_derivatives(tuned, seed):
 
 @pytest.mark.parametrize("index", [5, -6])
 def test_an_index_out_of_range_is_an_error(tuned, index):
+    pick = tuned(lambda x, rows: x[rows])
+    pick(torch.zeros(5, 2), torch.tensor([0, 4]))  # so that the plan meets it, and not PyTorch
     with pytest.raises(IndexError):
-        tuned(lambda x, rows: x[rows])(torch.zeros(5, 2), torch.tensor([0, index]))
+        pick(torch.zeros(5, 2), torch.tensor([0, index]))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -232,7 +234,7 @@ def test_deferred_arguments_are_the_same_inside_a_plan(tuned, rng, count):
         )
 
     calls = [arguments() for _ in range(3)]
-    (ours,) = tuned(lambda *given: given).burst(calls)
+    ours = tuple(map(torch.cat, zip(*tuned(lambda *given: given).burst(calls), strict=True)))
     theirs = tuple(map(torch.stack, zip(*map(resolved, calls), strict=True)))
     torch.testing.assert_close(ours[0], theirs[0], rtol=0, atol=5e-6)
     torch.testing.assert_close(ours[1:], theirs[1:], rtol=0, atol=0)

@@ -83,7 +83,7 @@ def test_train_then_eval_then_compare_on_mujoco():
         ("resume memory://nothing", "holds no run"),
         ("eval nowhere", "not a run folder"),
         ("export . --onnx policy.onnx", "not a run folder"),
-        ("compare .", "no run folder"),
+        ("compare .", ". holds no run"),
     ],
 )
 def test_bad_input_gets_status_2_and_one_message_and_writes_nothing(arguments, message):

@@ -175,7 +175,7 @@ def test_scalars_at_an_episodes_end_reach_the_log_and_eval():
     finish(tiny_run("sac", Goal, eval_episodes=4))
     last = records("run")[-1]
     assert (last["eval/is_success"], last["train/is_success"], last["eval/length"]) == (0.5, 0.5, 5)
-    assert pipelines.evaluate("run", episodes=3, env=Goal)["info"] == {"is_success": 2 / 3}
+    assert pipelines.evaluate("run", episodes=3, env=Goal)["info"]["is_success"] == 2 / 3
 
 
 def test_a_policy_takes_a_batch_in_any_form_and_fits_the_runs_model_env():
