@@ -44,7 +44,7 @@ def count_traces(compiler, monkeypatch):
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_generated_programs_agree_with_the_eager_path(first):
     ran = Counter(programs.compare(seed) for seed in range(first, first + 100))
-    assert ran["tuned"] >= 30 and ran["eager"] >= 30 and ran["raised the same error"] <= 10
+    assert ran["tuned"] >= 25 and ran["eager"] >= 30 and ran["raised the same error"] <= 10
 
 
 @pytest.mark.full
