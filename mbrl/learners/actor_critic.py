@@ -18,7 +18,6 @@ from mbrl.learners.base import (
     LearningRate,
     Metrics,
     OffPolicyLearner,
-    is_ours,
 )
 from mbrl.learners.exploration import ActionNoise
 from mbrl.learners.rewards import RECENT_ROWS, reward_size, unit_for, value_range
@@ -95,9 +94,7 @@ class ActorCritic(OffPolicyLearner):
     def explore(self, obs: np.ndarray) -> np.ndarray:
         inputs = torch.from_numpy(obs), torch.from_numpy(self.noise())
         with torch.no_grad():
-            if is_ours(self.behave):
-                return self._behave(*inputs).cpu().numpy()
-            return self.behave(*(x.to(self.context.compiler.device) for x in inputs)).cpu().numpy()
+            return self._behave(*inputs).cpu().numpy()
 
     def adopt_actor(self) -> None:
         """Once `actor` has a trained one's weights: its copies follow, and its scales stay."""
@@ -181,8 +178,6 @@ class ActorCritic(OffPolicyLearner):
         mask: Tensor | None = None,
     ) -> Tensor:
         """Σ_j mean ½ w (Q_j(s, a) − y)², with no gradient into s, a or y [B]."""
-        if self.settings.bound_values:  # for a subclass whose `learn` does not call `bounded`
-            target = self.critics.clamp(target)
         values = self.critics(obs.detach(), action.detach(), mask)
         assert values.shape[1:] == target.shape
         loss: Tensor = (0.5 * weight * (values - target.detach()).square()).mean(1).sum()

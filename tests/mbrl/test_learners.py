@@ -319,10 +319,9 @@ def bounded(kind, model=None, reward=1, **settings):
     return learner
 
 
-def test_bounded_critics_clamp_their_targets():
+def test_bounded_critics_start_in_the_middle_of_their_range():
     learner, zero = bounded(SAC, **NO_ENTROPY), torch.zeros(1, 1)
     assert learner.critics(zero, zero).flatten().tolist() == [1, 1]  # the middle of [0, 2]
-    assert learner.critic_loss(zero, zero, torch.tensor([50.0])) == 1
     assert learner.figures() == {"q_low": 0, "q_high": 2}
 
 
