@@ -135,7 +135,7 @@
     learner: {horizon: 20, candidates: 100, iterations: 3, particles: 2}
 
 # In a short run on a body, sac is held back by how slowly values spread.
-- tasks:
+- tasks: &bodies
     [Ant-v*, HalfCheetah-v*, Hopper-v*, Humanoid-v*, HumanoidStandup-v*,
      Pusher-v*, Reacher-v*, Swimmer-v*, Walker2d-v*, dm_control/*]
   algorithms: [sac]
@@ -147,6 +147,18 @@
   settings:
     replay.updates_per_step: 10
     learner: {actor_every: 5}
+
+- tasks: *bodies
+  algorithms: [droq, redq]
+  settings:
+    replay: {n_step: 3, update_every: 10, updates_per_step: [[7500, 10], [12500, 4]]}
+    learner: {actor_every: 3, target_rate: 0.03, temperature.entropy_per_action: -1}
+
+- tasks: [HalfCheetah-v*]
+  algorithms: [droq]
+  settings:
+    warmup: 3000
+    learner: {target_subset: 1, temperature: {initial: 1, learning_rate: 5e-4}}
 
 - algorithms: [redq]
   settings:
