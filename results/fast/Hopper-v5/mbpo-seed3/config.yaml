@@ -2,7 +2,7 @@ format: 1
 algorithm: mbpo
 preset: fast
 seed: 3
-steps: 25000
+steps: 12500
 warmup: 1000
 eval_every: 2500
 eval_episodes: 5
@@ -17,7 +17,6 @@ wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Hopper-v5
@@ -33,7 +32,7 @@ env:
   single_instance: false
 learner:
   kind: sac
-  discount: 0.995
+  discount: 0.993
   actor:
     hidden: [128, 128]
     activation: hardswish
@@ -46,7 +45,7 @@ learner:
     layer_norm: true
     residual: false
     head_scale: 0.01
-  critics: 2
+  critics: 1
   actor_rate: 0.001
   critic_rate: 0.001
   actor_clipping:
@@ -74,8 +73,8 @@ replay:
   capacity: 1000000
   batch_size: 128
   n_step: 3
-  updates_per_step: 8.0
-  update_every: 1
+  updates_per_step: [[10000, 6.0], [15000, 3.0]]
+  update_every: 10
   priorities: null
 unroll: null
 model:
@@ -103,6 +102,7 @@ model:
     steps: 150.0
     first_steps: 800
     most_passes: null
+    stop_early: false
     recent_share: 0.125
     recent_rows: 2000
   gradient: null

@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Hopper-v5
@@ -36,26 +35,26 @@ learner:
   discount: 0.995
   actor:
     hidden: [128, 128]
-    activation: hardswish
+    activation: silu
     layer_norm: false
     residual: false
     head_scale: 0.01
   critic:
     hidden: [128, 128]
-    activation: hardswish
+    activation: silu
     layer_norm: true
     residual: false
     head_scale: 0.01
   critics: 2
-  actor_rate: 0.001
-  critic_rate: 0.001
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
   actor_clipping:
     norm: 1.0
     value: null
   critic_clipping:
     norm: null
     value: null
-  target_rate: 0.01
+  target_rate: 0.03
   policy_averaging: 0.01
   normalise_observations: true
   normalise_rewards: true
@@ -64,32 +63,33 @@ learner:
     initial: 0.1
     learning_rate: 0.001
     entropy_per_action: -0.5
-  exploration: gaussian
-  horizon: 3.0
+  exploration: pink
+  horizon: 6.0
+  imagined_targets: 3
 replay:
   capacity: 1000000
-  batch_size: 128
+  batch_size: 32
   n_step: 1
-  updates_per_step: 1.0
-  update_every: 1
+  updates_per_step: [[5000, 2.0], [10000, 0.8], [20000, 0.4]]
+  update_every: 10
   priorities: null
 unroll: null
 model:
   kind: mlp
-  members: 4
+  members: 3
   memory: 0
   predict: change
   standardise_targets: true
   variance_weighting: 0.5
   huber: null
   sample: state
-  noise_scale: 1.0
+  noise_scale: 1.5
   range_margin: 1.0
   respect_limits: true
   termination: auto
   reward: learned
   fit_every: 200
-  lag: 100
+  lag: 0
   fit:
     kind: budget
     batch_size: 128
@@ -99,12 +99,13 @@ model:
     steps: 150.0
     first_steps: 800
     most_passes: null
+    stop_early: false
     recent_share: 0.125
     recent_rows: 2000
   gradient: null
-  hidden: [128, 128, 128]
-  activation: hardswish
-  residual: false
+  hidden: [128, 128, 128, 128]
+  activation: silu
+  residual: true
   noise: input
 rollouts: null
 offline: null

@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Pendulum-v1

@@ -1,0 +1,81 @@
+format: 1
+algorithm: ddpg
+preset: fast
+seed: 7
+steps: 6000
+warmup: 200
+eval_every: 500
+eval_episodes: 20
+eval_max_steps: 10000
+checkpoint_every: 5000
+keep_checkpoints: 3
+device: cpu
+threads: 1
+compile: 'on'
+precision: bfloat16
+wandb: 'off'
+tensorboard: false
+video_every: null
+sync: null
+sync_timeout: 300.0
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  wrappers: []
+  action_repeat: 1
+  atari: false
+  frame_stack: 1
+  image: null
+  action_bounds: null
+  copies: 1
+  subprocesses: false
+  single_instance: false
+learner:
+  kind: ddpg
+  discount: 0.98
+  actor:
+    hidden: [64, 64]
+    activation: hardswish
+    layer_norm: false
+    residual: false
+    head_scale: 0.01
+  critic:
+    hidden: [64, 64]
+    activation: hardswish
+    layer_norm: true
+    residual: false
+    head_scale: 0.01
+  critics: 1
+  actor_rate: 0.003
+  critic_rate: 0.003
+  actor_clipping:
+    norm: null
+    value: null
+  critic_clipping:
+    norm: null
+    value: null
+  target_rate: 0.02
+  policy_averaging: 0.05
+  normalise_observations: true
+  normalise_rewards: true
+  bound_values: false
+  exploration: gaussian
+  noise_scale: 0.2
+  ou_theta: 0.15
+replay:
+  capacity: 1000000
+  batch_size: 128
+  n_step: 1
+  updates_per_step: 1.0
+  update_every: 1
+  priorities: null
+unroll: null
+model: null
+rollouts: null
+offline: null
+options: null
+initial:
+  model: null
+  freeze: false
+  data: null
+  policy: null
