@@ -4,7 +4,7 @@ preset: fast
 seed: 2
 steps: 30000
 warmup: 0
-eval_every: 10000
+eval_every: 30000
 eval_episodes: 10
 eval_max_steps: 10000
 checkpoint_every: 5000
@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Hopper-v5

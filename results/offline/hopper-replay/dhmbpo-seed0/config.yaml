@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Hopper-v5
@@ -102,8 +101,9 @@ model:
     weight_decay: [0.05]
     decoupled_decay: true
     steps: 200.0
-    first_steps: 8000
-    most_passes: 64.0
+    first_steps: 12000
+    most_passes: null
+    stop_early: true
     recent_share: 0.0
     recent_rows: 2000
   gradient: null
@@ -114,8 +114,8 @@ model:
 rollouts:
   rule: null
   every: 50
-  starts: 96
-  length: 20.0
+  starts: 48
+  length: 100.0
   restart: true
   keep: 5
   real_ratio: 0.0
@@ -133,7 +133,7 @@ offline:
     time: null
   action_bounds: null
 options:
-  penalty: 15.0
+  penalty: 8.0
 initial:
   model: null
   freeze: false
