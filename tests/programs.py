@@ -135,6 +135,7 @@ KINDS = {
             "$[1] = 2.0",
             "$.data.add_(1)",
             "$.uniform_()",
+            "torch.sin($ + 1, out=$).mul_(0.5)",
             "$.copy_($.flip(0))",
             "$.unsqueeze_(0).squeeze_(0)",
             "$.data = 0.9 * $.data + 0.1",

@@ -61,7 +61,12 @@ class Translation:
         if _is_view(node):
             return _each(example, lambda view: _view(args[0], view))
         in_place = name.endswith("_") and isinstance(example, Tensor)
+        outs = [kwargs[field.name] for field in operation._schema.arguments if field.is_out]
         made = args[0] if in_place else _each(example, Value.like)
+        if outs:  # its results are those very tensors
+            if [out.shape for out in outs] != [v.shape for v in pytree.tree_leaves(made)]:
+                raise NotImplementedError(f"{name} resizes the tensor that it writes to")
+            made = outs[0] if isinstance(made, Value) else outs
         results = [leaf for leaf in pytree.tree_leaves(made) if leaf is not None]
         taken = {user.args[1] for user in node.users if user.target is operator.getitem}
         wanted = [number in taken for number in range(len(results))]
@@ -72,7 +77,7 @@ class Translation:
         try:
             found = RULES.get(f"{site.name}.{operation._overloadname}") or RULES.get(site.name)
             own = operation.namespace in ("aten", "mbrl")
-            if not (found and own) or any(field.is_out for field in operation._schema.arguments):
+            if not (found and own) or outs:
                 raise Unsupported
             found(site, *args, **kwargs)
         except Unsupported:

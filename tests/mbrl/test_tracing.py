@@ -72,6 +72,12 @@ def test_an_augmented_assignment_to_a_buffer_stays_on_the_engine(compiler, rng):
     assert not compiler.left_eager
 
 
+def test_a_result_that_is_written_to_out_is_that_tensor(compiler):
+    held = Held()
+    f = compiler.wrap("f", lambda x: torch.add(x, 1, out=torch.mul(x, 5, out=held.beta)).clone())
+    assert f(ONE) == held.beta == 2 and not compiler.left_eager
+
+
 def test_only_a_change_of_what_was_read_is_traced_again(compiler, monkeypatch):
     held, traces = Held(), count_traces(compiler, monkeypatch)
     f = compiler.wrap("f", lambda x: held.drop(held.weighted(x) + held.beta))
