@@ -3,7 +3,7 @@ algorithm: droq
 preset: fast
 seed: 2
 steps: 30000
-warmup: 1000
+warmup: 3000
 eval_every: 2500
 eval_episodes: 5
 eval_max_steps: 10000
@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: HalfCheetah-v5
@@ -55,27 +54,27 @@ learner:
   critic_clipping:
     norm: null
     value: null
-  target_rate: 0.01
+  target_rate: 0.03
   policy_averaging: 0.01
   normalise_observations: true
   normalise_rewards: true
   bound_values: false
   temperature:
-    initial: 0.1
-    learning_rate: 0.001
-    entropy_per_action: -0.5
+    initial: 1.0
+    learning_rate: 0.0005
+    entropy_per_action: -1.0
   exploration: gaussian
-  actor_every: 5
+  actor_every: 3
   window_entropy: true
-  target_subset: null
+  target_subset: 1
   actor_value: mean
   dropout: 0.01
 replay:
   capacity: 1000000
   batch_size: 128
-  n_step: 1
-  updates_per_step: 10.0
-  update_every: 1
+  n_step: 3
+  updates_per_step: [[7500, 10.0], [12500, 4.0]]
+  update_every: 10
   priorities: null
 unroll: null
 model: null
