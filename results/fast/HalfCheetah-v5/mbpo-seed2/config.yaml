@@ -3,7 +3,7 @@ algorithm: mbpo
 preset: fast
 seed: 2
 steps: 30000
-warmup: 1000
+warmup: 3000
 eval_every: 2500
 eval_episodes: 5
 eval_max_steps: 10000
@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: HalfCheetah-v5
@@ -33,7 +32,7 @@ env:
   single_instance: false
 learner:
   kind: sac
-  discount: 0.995
+  discount: 0.99
   actor:
     hidden: [128, 128]
     activation: hardswish
@@ -46,7 +45,7 @@ learner:
     layer_norm: true
     residual: false
     head_scale: 0.01
-  critics: 2
+  critics: 1
   actor_rate: 0.001
   critic_rate: 0.001
   actor_clipping:
@@ -61,8 +60,8 @@ learner:
   normalise_rewards: true
   bound_values: true
   temperature:
-    initial: 0.1
-    learning_rate: 0.001
+    initial: 1.0
+    learning_rate: 0.0003
     entropy_per_action: -1.0
   exploration: gaussian
   actor_every: 2
@@ -74,8 +73,8 @@ replay:
   capacity: 1000000
   batch_size: 128
   n_step: 3
-  updates_per_step: 8.0
-  update_every: 1
+  updates_per_step: [[10000, 6.0], [15000, 3.0]]
+  update_every: 10
   priorities: null
 unroll: null
 model:
@@ -101,8 +100,9 @@ model:
     weight_decay: [0.02]
     decoupled_decay: true
     steps: 150.0
-    first_steps: 800
+    first_steps: 1500
     most_passes: null
+    stop_early: false
     recent_share: 0.125
     recent_rows: 2000
   gradient: null
