@@ -19,7 +19,7 @@ from mbrl.envs.adapted import Adapted
 from mbrl.envs.making import make_env
 from world_models.diagnostics import fresh, gradients
 
-WEIGHTS, FIT_STEPS, FRESH_STEPS = (0, 0.01, 1, 10, 100), 1500, 1000
+WEIGHTS, FIT_STEPS, FRESH_STEPS = (0, 0.01, 0.1, 1, 10, 100), 1500, 1000
 
 
 def main() -> None:

@@ -2,7 +2,7 @@ format: 1
 algorithm: ddppo
 preset: fast
 seed: 0
-steps: 25000
+steps: 7500
 warmup: 1000
 eval_every: 2500
 eval_episodes: 5
@@ -12,12 +12,11 @@ keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: Ant-v5
@@ -105,6 +104,7 @@ model:
     steps: 150.0
     first_steps: 800
     most_passes: null
+    stop_early: false
     recent_share: 0.125
     recent_rows: 2000
   gradient:
