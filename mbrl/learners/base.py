@@ -26,6 +26,8 @@ Metrics = dict[str, Tensor]
 LearningRate = Annotated[Schedule, scheduled_within(0, 1)]
 
 _BURST = 50  # the most updates in one call of the engine
+# A module's own way to assign would cost a small learner 3% of each step.
+_assign = object.__setattr__
 
 
 class LearnerSettings(Settings):
@@ -80,7 +82,7 @@ class Learner(nn.Module, ABC):
         return Policy(self.policy, adapter)
 
     def follow_schedules(self, env_steps: int) -> None:
-        self.env_steps = env_steps
+        _assign(self, "env_steps", env_steps)
 
     def figures(self) -> dict[str, float]:
         """What is logged with each epoch, beside the means of the updates' metrics."""
@@ -165,7 +167,7 @@ class OffPolicyLearner(Explorer):
         def calls() -> Iterator[tuple[Any, ...]]:
             for sample in pending:
                 yield sample, *self.draw_later(*sample.used.shape)
-                self.updates += 1  # only now, since `learn` may read it
+                _assign(self, "updates", self.updates + 1)  # only now: `learn` may read it
                 if self.needs_pause:
                     return
 
@@ -185,7 +187,7 @@ class OffPolicyLearner(Explorer):
         return metrics, reported
 
     def _take(self, metrics: Metrics, reported: Metrics) -> Metrics:
-        self.errors = reported.get("errors")
+        _assign(self, "errors", reported.get("errors"))
         if "dropped_rows" in reported:
             self.dropped_rows += int(reported["dropped_rows"].sum())
         return metrics

@@ -2,15 +2,19 @@
 
 import sys
 import types
+from collections import OrderedDict
 from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
+from torch import Tensor, nn
 
 from mbrl.errors import is_users_file
 
 _OURS = "mbrl", "world_models", "pipelines"
 _KNOWN = {*_OURS, "torch", "numpy", "pydantic", "gymnasium", *sys.stdlib_module_names}
+_PLAIN = {type(None), bool, int, float, str, Tensor, nn.Parameter}
+_CONTAINERS = {dict, OrderedDict, set}
 
 
 @cache
@@ -52,7 +56,9 @@ def holds_foreign_code(root: Any) -> bool:
             is_ours = type(value).__module__.startswith((*_OURS, "torch.nn.modules"))
             parts = type(value), is_ours and getattr(value, "__dict__", None)
         for part in parts:
-            if id(part) not in seen:
+            kind = type(part)
+            is_empty = kind in _PLAIN or (kind in _CONTAINERS and not part)  # as most are
+            if not is_empty and id(part) not in seen:
                 seen.add(id(part))
                 waiting.append(part)
     return False
