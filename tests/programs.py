@@ -193,7 +193,8 @@ KINDS = {
             "for p in $.parameters(): p.data.mul_(0.5)",
             "for p in $.parameters(): p.requires_grad and p.register_hook(lambda g: -g)",
             "if type($) is nn.Linear: $.weight = nn.Parameter(torch.rand(3, 3))",
-            "$.load_state_dict({k: v / 2 for k, v in $.state_dict().items()})",
+            # Not spectral norm's unit vectors, whose halving makes rounding errors explode.
+            "$.load_state_dict({k: v / (1 + (k[-2] != '_')) for k, v in $.state_dict().items()})",
         ],
     ),
     "generator": (

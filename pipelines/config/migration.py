@@ -28,15 +28,15 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def implied(stored: dict[str, Any]) -> dict[str, Any]:
-    """The neutral settings that its sections lack, by dotted key. A kind may not have them all."""
+def neutral_settings(tree: dict[str, Any]) -> dict[str, Any]:
+    """Those of the sections that `tree` has, by dotted key. A kind may not have them all."""
     found = {}
     for key, value in NEUTRAL_SETTINGS:
-        *outer, name = key.split(".")
-        section: Any = stored
+        *outer, _ = key.split(".")
+        section: Any = tree
         for part in outer:
             section = section.get(part) if isinstance(section, dict) else None
-        if isinstance(section, dict) and name not in section:
+        if isinstance(section, dict):
             found[key] = value
     return found
 

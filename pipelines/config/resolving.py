@@ -15,7 +15,7 @@ from mbrl.settings import Settings
 from mbrl.storage import check_format
 from pipelines.config import yaml_files
 from pipelines.config.algorithms import check_mode, find_algorithm
-from pipelines.config.migration import implied, migrated
+from pipelines.config.migration import migrated, neutral_settings
 from pipelines.config.presets import PRESETS, preset_layers
 from pipelines.config.schema import RunConfig
 from world_models.transfer import stored_architecture
@@ -51,12 +51,12 @@ def resolve_layers(
     for layer in own:
         if {("algorithm",), ("env", "id")} & set(_keys(layer)):
             raise InputError("algorithm and env.id are named apart from the settings")
-    neutral: Tree = {}
+    is_stored = False
     if file:
         written = read_config(file)
-        if {"format", "algorithm"} <= written.keys():  # a run's own, to which no preset may add
+        if is_stored := {"format", "algorithm"} <= written.keys():
             _say_if_backups_stop(written)
-            written, neutral = migrated(written), implied(written)
+            written = migrated(written)
         own = [_nested(written), *own]
     for layer in own:
         if layer.pop("sync_with", None):
@@ -77,8 +77,10 @@ def resolve_layers(
     learners = [layer["learner"] for layer in own if isinstance(layer.get("learner"), dict)]
     chosen = [kind.learners[0], *(learner["kind"] for learner in learners if "kind" in learner)][-1]
     shipped = preset_layers("offline-" * offline + preset, kind.preset, env_id, chosen)
-    for layer in *ours, *shipped, *users, neutral:
+    for layer in *ours, *shipped, *users:
         _merge(tree, _nested(layer))
+    if is_stored:  # it is whole, so a preset must not fill in what its release did not have
+        _merge(tree, _nested(neutral_settings(tree)))
     given = [layer["initial"] for layer in own if isinstance(layer.get("initial"), dict)]
     sources = {part: source for initial in given for part, source in initial.items()}
     if isinstance(source := sources.get("model"), str) and "model" in tree:
@@ -115,7 +117,7 @@ def read_config(path: Path) -> Tree:
 
 def validate(stored: Tree, changes: Mapping[str, Any] | None = None) -> RunConfig:
     """A config that this or an earlier release stored, with `changes` by dotted key."""
-    tree = _nested(implied(stored))
+    tree = _nested(neutral_settings(stored))
     neutral = set(_keys(tree, leaves=True))
     for layer in migrated(stored), _nested(changes or {}):
         _merge(tree, layer)

@@ -99,7 +99,14 @@ def test_every_flag_that_names_a_place_is_known_as_an_input_or_an_output():
     assert flags_that_name_places() == sorted(OUTPUTS.keys() | INPUTS)
 
 
-@pytest.mark.parametrize("flag", [flag for flag in flags_that_name_places() if flag not in INPUTS])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        pytest.param(flag, marks=[pytest.mark.full] * (flag == "eval --video"))  # it needs an extra
+        for flag in flags_that_name_places()
+        if flag not in INPUTS
+    ],
+)
 def test_each_output_flag_refuses_the_users_file_and_changes_nothing(work, flag):
     (command, option), (rest, value, names) = flag.split(), OUTPUTS[flag]
     for name in names:
