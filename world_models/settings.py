@@ -26,6 +26,8 @@ class FitSettings(Settings):
     """One value for all weight matrices, or one for each from the first to the head."""
     decoupled_decay: bool = False
     """Shrink the weights directly, as AdamW does, in place of an L2 term in the loss."""
+    decay_rows: Count | None = None
+    """Beyond so many rows, the decay falls as 1 / rows, since more data needs less of it."""
 
 
 class BudgetSettings(FitSettings):

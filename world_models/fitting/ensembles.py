@@ -32,6 +32,7 @@ class EnsembleFitter(Fitter):
     Settings: ClassVar[type[FitSettings]] = BudgetSettings
     name: ClassVar[str] = "world model"
     chosen: Tensor
+    decay_share: Tensor
 
     def __init__(self, ensemble: Ensemble, rng: np.random.Generator, compiler: Compiler) -> None:
         super().__init__()
@@ -39,6 +40,7 @@ class EnsembleFitter(Fitter):
         self.settings: Any = ensemble.settings.fit
         self.optimiser = optimiser_for(ensemble, self.settings.learning_rate)
         self.register_buffer("chosen", torch.arange(ensemble.settings.members_in_use))
+        self.register_buffer("decay_share", torch.ones(()), persistent=False)
         self.step = compiler.wrap(f"{self.name}'s fitting step", self._learn_from, self)
         self._losses: list[float] = []
 
@@ -69,17 +71,19 @@ class EnsembleFitter(Fitter):
         losses = self.loss(x, outcome, *drawn)
         decays = list(zip(self.ensemble.weights(), itertools.cycle(self.settings.weight_decay)))
         if self.settings.decoupled_decay:
+            rate = self.optimiser.learning_rate * self.decay_share
             self.optimiser.minimise(losses.sum())
             with torch.no_grad():
                 for weight, decay in decays:
-                    weight.mul_(1 - self.optimiser.learning_rate * decay)
+                    weight.mul_(1 - rate * decay)
         else:
             penalty = sum(decay / 2 * weight.square().sum() for weight, decay in decays if decay)
-            self.optimiser.minimise(losses.sum() + penalty)
+            self.optimiser.minimise(losses.sum() + self.decay_share * penalty)
         return losses.detach().mean()
 
     def fit(self, data: Data, first: bool) -> dict[str, float]:
-        self._losses = []
+        self._losses, rows = [], data.stop - data.first
+        self.decay_share.fill_(min(1, (self.settings.decay_rows or rows) / rows))
         self.ensemble.has_blanks = bool(data.unobserved(data.endings()).any())
         if first:
             self.fit_linear_part(data, data.newest(data.stop))
