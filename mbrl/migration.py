@@ -11,9 +11,12 @@ NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("precision", "float32"),
     ("learner.normalise_rewards", False),
     ("learner.imagined_targets", 0),
+    ("learner.centre_values", False),
     ("model.action_memory", True),  # but for a model with memory: see `renamed`
     ("curiosity", None),
+    ("curiosity.doubt", 0),
     ("model.fit.rare_share", 0),
+    ("model.fit.decay_rows", None),
     ("model.fit.optimiser", "adam"),
     ("model.fit.stop_early", False),
     ("model.linear", False),

@@ -3,14 +3,24 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from mbrl.errors import unknown
 from mbrl.imports import import_object, is_import_path
+
+N = TypeVar("N")
 
 Count = Annotated[int, Field(ge=1, le=10**10)]
 Rows = Annotated[int, Field(ge=1, le=10**7)]
@@ -18,6 +28,13 @@ Steps = Annotated[int, Field(ge=0, le=10**10)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+
+# A number for which a config may say `auto`. A run puts a number there before it builds any part.
+OrAuto = Annotated[
+    N,
+    WrapValidator(lambda given, check: given if given == "auto" else check(given)),
+    PlainSerializer(lambda given: given, Any),
+]
 
 # A constant, or [real step, value] points joined by straight lines and level beyond the ends.
 Schedule = float | tuple[tuple[int, float], ...]

@@ -10,7 +10,16 @@ from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, unknown
 from mbrl.imports import import_object, is_import_path
 from mbrl.nn.mlp import Activation, Widths
-from mbrl.settings import Count, NonNegative, Rows, Schedule, Settings, Share, scheduled_within
+from mbrl.settings import (
+    Count,
+    NonNegative,
+    OrAuto,
+    Rows,
+    Schedule,
+    Settings,
+    Share,
+    scheduled_within,
+)
 
 
 class FitSettings(Settings):
@@ -125,7 +134,7 @@ class ModelSettings(Settings):
     members: int = Field(default=7, ge=1, le=64)
     """E: networks in the ensemble."""
     memory: Annotated[int | Literal["auto"], BeforeValidator(_memory)] = 0
-    """Earlier steps that the model and critics remember, up to 64. `auto` needs recorded data."""
+    """Earlier steps that the model and critics remember, up to 64, or `auto`."""
     action_memory: bool = True
     """It remembers those steps' actions, beside their changes of the observation."""
     predict: Literal["change", "next_state"] = "change"
@@ -136,8 +145,8 @@ class ModelSettings(Settings):
     """β: weight each term of the loss by its detached variance to this power."""
     sample: Literal["all", "state", "none"] = "all"
     """Which outputs get sampled noise in imagined steps."""
-    noise_scale: float = Field(default=1.0, ge=0, le=10)
-    """Factor on that noise, for learning and planning. `sample` and `diagnose` do not use it."""
+    noise_scale: OrAuto[Annotated[float, Field(ge=0, le=10)]] = 1.0
+    """Factor on that noise for learning and planning, not for `sample` or `diagnose`; or `auto`."""
     range_margin: NonNegative | None = None
     """Clamp imagined states to the range seen in real data plus this many deviations."""
     respect_limits: bool = False
@@ -163,9 +172,10 @@ class ModelSettings(Settings):
         return not any(map(is_import_path, (self.kind, self.fit.kind)))
 
     def history(self, adapter: Adapter) -> History:
-        if self.memory == "auto":
-            raise InputError("model.memory: auto is for fit and offline, which have recorded steps")
-        return History.of(adapter, self.memory, self.action_memory)
+        for name in "memory", "noise_scale":
+            if getattr(self, name) == "auto":
+                raise InputError(f"model.{name} needs a number here, since no run chooses one")
+        return History.of(adapter, int(self.memory), self.action_memory)
 
     def foreign_code(self) -> list[str]:
         return list(filter(is_import_path, (self.kind, self.termination, self.reward)))

@@ -16,17 +16,18 @@ fast:
     actor_rate: [[10000, 1e-3], [40000, 3e-4]]
     critic_rate: [[10000, 1e-3], [40000, 3e-4]]
     target_rate: 0.03
-    policy_averaging: 0.01
+    # The actor chases each new fit's errors. Once it improves slowly, a long average is steadier.
+    policy_averaging: [[7500, 0.01], [12500, 0.0007]]
     normalise_observations: true
     normalise_rewards: true
-    temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: -0.5}
-    discount: 0.995
+    temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: [[10000, -0.5], [30000, -1]]}
+    discount: auto
     bound_values: true
+    centre_values: true
     actor_clipping: {norm: 1.0}
     horizon: 10
     critic_on: 4
     actor_value: target_mean
-    exploration: pink
     start: state
     trace_decay: 1
     actor_on: first_step
@@ -42,17 +43,18 @@ fast:
     fit_every: 200
     fit:
       kind: budget
-      steps: 150
+      steps: [[7500, 400], [20000, 150]]
       first_steps: 800
       batch_size: 128
       # A high rate with strong decay predicts new steps best, and at half the batch.
       learning_rate: 0.01
-      weight_decay: [0.15]
+      weight_decay: [0.5]
+      decay_rows: 2000
       decoupled_decay: true
       rare_share: 0.0625
     residual: true
-    # A policy overrates itself in a model that is calmer than the task.
-    noise_scale: 1.5
+    memory: auto
+    noise_scale: auto
   rollouts:
     every: 50
     starts: 96
@@ -61,24 +63,14 @@ fast:
     keep: 3
     # Every start comes from a long rollout, of which only the state is used.
     real_ratio: 0
-  curiosity: {weight: 0.1}
+  curiosity: {weight: 0.1, doubt: 0.08}
 
   exceptions:
-    # Its velocities are clipped in about half of all steps, so one observation is not a state.
-    - tasks: [Walker2d-v*]
-      settings: {model: {memory: 1, noise_scale: 1}}
-    # At speed and in balance, a policy exploits small errors. These need less noise or a closer fit.
-    - tasks: [HalfCheetah-v*, Humanoid-v*]
-      settings: {learner: {exploration: gaussian, temperature: {entropy_per_action: -1}}}
-    # Its episodes never end early, and a calmer, closer model gives a faster gait.
-    - tasks: [HalfCheetah-v*]
-      settings: {model: {noise_scale: 1, fit: {learning_rate: 3e-3, weight_decay: [0.02]}}}
-    # Small tasks are solved within a few thousand steps, by smaller networks that start sooner.
-    - tasks: [Pendulum-v*, InvertedPendulum-v*, InvertedDoublePendulum-v*]
-      settings: {steps: 10000, warmup: 200, eval_every: 1000}
+    # It is solved within a few thousand steps, by smaller networks that start sooner.
     - tasks: [Pendulum-v*]
       settings:
         steps: 2000
+        warmup: 200
         eval_every: 200
         replay: {updates_per_step: 3, update_every: 1}
         learner:
@@ -89,9 +81,11 @@ fast:
           critic_rate: 3e-3
           target_rate: 0.05
           policy_averaging: 0.05
-          exploration: gaussian
+          centre_values: false
+          temperature.entropy_per_action: -0.5
         model:
           hidden: [64, 64, 64]
+          noise_scale: 1.5
           fit_every: 100
           fit:
             steps: 100

@@ -31,7 +31,7 @@ def doubt_about_restoring(
             original.reset(seed=0)
             if original.snapshot is None:
                 return "it cannot be restored"
-            actions = _random_actions(original, _LEAD_IN + _MOST_STEPS + _AFTER_RESET)
+            actions = random_actions(original, _LEAD_IN + _MOST_STEPS + _AFTER_RESET)
             original.reset()  # one more than the other has, so that a count of episodes shows
             list(_play(original, actions[:_LEAD_IN]))
             generators = global_state()
@@ -63,7 +63,7 @@ def observed_image(env: Adapted, settings: EnvSettings) -> ImageSettings | None:
         return None
     shape: Any = env.adapter.observation_space.shape
     brightest = env.reset(seed=0)[0].max()
-    for action in _random_actions(env, _FEWEST_STEPS):
+    for action in random_actions(env, _FEWEST_STEPS):
         if brightest > _DIM:
             break
         obs, _, terminated, truncated, _ = env.step(action)
@@ -82,7 +82,7 @@ def observed_image(env: Adapted, settings: EnvSettings) -> ImageSettings | None:
     return None if is_usual else found
 
 
-def _random_actions(env: Adapted, count: int) -> np.ndarray:
+def random_actions(env: Adapted, count: int) -> np.ndarray:
     rng, shapes = np.random.default_rng(0), env.adapter.shapes
     size = count, shapes.action_size
     return rng.integers(shapes.choices, size=size) if shapes.choices else rng.uniform(-1, 1, size)

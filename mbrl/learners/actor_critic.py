@@ -18,10 +18,11 @@ from mbrl.learners.scales import RewardUnit, ValueScale
 from mbrl.nn.actor import Actor
 from mbrl.nn.critics import Critics
 from mbrl.nn.mlp import NetworkSettings
+from mbrl.nn.normaliser import Normaliser
 from mbrl.nn.optimiser import Adam, Clipping, move_towards
 from mbrl.nn.temperature import Temperature, TemperatureSettings
 from mbrl.randomness import normal
-from mbrl.settings import Schedule, Share, scheduled_within
+from mbrl.settings import Schedule, Share, scheduled_within, value_at
 
 _ENTROPY_ROWS = 256
 
@@ -43,14 +44,16 @@ class ActorCriticSettings(LearnerSettings):
     """Limits on the critics' gradient."""
     target_rate: Share = 0.005
     """τ: how far target networks move towards the trained ones at each update."""
-    policy_averaging: float = Field(default=1.0, gt=0, le=1)
-    """The same, for the copy of the actor that is evaluated and saved. 1 is no averaging."""
+    policy_averaging: Annotated[Schedule, scheduled_within(1e-9, 1)] = 1.0
+    """The same for the copy of the actor that is evaluated and saved, or a schedule. 1 is none."""
     normalise_observations: bool = False
     """Standardise the networks' inputs with the statistics of all real observations."""
     normalise_rewards: bool = False
     """Learn from very small or very large rewards as if they had a usual size."""
     bound_values: bool = False
     """Scale the critics' outputs, and clamp their targets, to what recent rewards allow."""
+    centre_values: bool = False
+    """Scale the critics' outputs to the values of recent steps instead, for long horizons."""
 
 
 class SoftSettings(ActorCriticSettings):
@@ -77,14 +80,17 @@ class ActorCritic(Learner):
 
     Settings: ClassVar[type[ActorCriticSettings]] = SoftSettings
     settings: ActorCriticSettings
+    averaging: Tensor
 
     def __init__(self, settings: SoftSettings | DeterministicSettings, context: Context) -> None:
         super().__init__(settings, context)
         size, self.action_size = context.state_size, context.shapes.action_size
-        soft, averaged = isinstance(settings, SoftSettings), settings.policy_averaging < 1
+        soft, averaged = isinstance(settings, SoftSettings), settings.policy_averaging != 1
         self.actor = Actor(context.shapes, settings.actor, self.rng, stochastic=soft)
         self.critics = Critics(size, self.action_size, settings.critic, settings.critics, self.rng)
         self.policy = copy.deepcopy(self.actor).requires_grad_(False) if averaged else self.actor
+        averaging = torch.tensor(value_at(settings.policy_averaging, 0))
+        self.register_buffer("averaging", averaging, persistent=False)
         self.actor_optimiser = Adam(self.actor, settings.actor_rate, settings.actor_clipping)
         self.critic_optimiser = Adam(
             self.critics.network, settings.critic_rate, settings.critic_clipping
@@ -102,7 +108,10 @@ class ActorCritic(Learner):
             self.exploration = Exploration(process, settings.noise_scale)
             self._scheduled.append(self.exploration)
         self.reward_unit = RewardUnit(settings.normalise_rewards)
-        self.value_scale = ValueScale(self.critics, settings.discount, settings.bound_values)
+        self.value_bounds = Normaliser(1) if settings.centre_values else None
+        self.value_scale = ValueScale(
+            self.critics, settings.discount, settings.bound_values, self.value_bounds
+        )
         self._observations = Moments(size)
         self._calibrated_rows, self._adopted = 0, False
         self._explore = context.compiler.wrap(
@@ -137,6 +146,8 @@ class ActorCritic(Learner):
         super().follow_schedules(env_steps)
         for part in self._scheduled:
             part.follow_schedule(env_steps)
+        if isinstance(schedule := self.settings.policy_averaging, tuple):
+            self.averaging.fill_(value_at(schedule, env_steps))
 
     def calibrate(self, replay: Replay) -> None:
         fresh, first = replay.since(self._calibrated_rows), self._calibrated_rows == 0
@@ -218,7 +229,7 @@ class ActorCritic(Learner):
         if not self.actor.stochastic:
             move_towards(self.target_actor, self.actor, self.settings.target_rate)
         if self.policy is not self.actor:
-            move_towards(self.policy, self.actor, self.settings.policy_averaging)
+            move_towards(self.policy, self.actor, self.averaging)
         return {"actor_loss": loss}
 
     def figures(self) -> dict[str, float]:

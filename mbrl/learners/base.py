@@ -17,7 +17,7 @@ from mbrl.dynamics import Dynamics
 from mbrl.envs.spaces import Adapter, Shapes
 from mbrl.policy import Policy
 from mbrl.randomness import Streams
-from mbrl.settings import Schedule, Settings, scheduled_within
+from mbrl.settings import OrAuto, Schedule, Settings, scheduled_within
 
 R = TypeVar("R")
 Metrics = dict[str, Tensor]
@@ -31,8 +31,8 @@ _assign = object.__setattr__
 class LearnerSettings(Settings):
     kind: str = ""
     """One of the algorithm's learners, or `module:Class` for a learner of your own."""
-    discount: float = Field(default=0.99, ge=0, lt=1)
-    """γ: the weight of a reward against that of the one before it."""
+    discount: OrAuto[Annotated[float, Field(ge=0, lt=1)]] = 0.99
+    """γ: the weight of a reward against that of the one before it. `auto` follows the episode."""
 
 
 @dataclass(frozen=True)

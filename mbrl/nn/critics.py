@@ -23,7 +23,7 @@ class Critics(nn.Module):
     ) -> None:
         super().__init__()
         self.normaliser = Normaliser(obs_size)
-        self.values = Normaliser(1)  # maps a network's [−1, 1] to the range of returns
+        self.values = Normaliser(1)  # from a network's outputs to returns
         self.network = MLP(obs_size + action_size, 1, settings, rng, members=count)
         self.target_network = copy.deepcopy(self.network).requires_grad_(False)
 
@@ -37,25 +37,15 @@ class Critics(nn.Module):
         inputs = torch.cat([self.normaliser(obs), action], dim=-1)
         return self.values.undo(network(inputs, mask).squeeze(-1))
 
-    @property
-    def range(self) -> tuple[Tensor, Tensor]:
-        return self.values.mean - self.values.scale, self.values.mean + self.values.scale
-
-    def set_range(self, low: float, high: float) -> None:
-        """For untrained critics, whose values move with it."""
-        self.values.mean.fill_((high + low) / 2)
-        self.values.scale.fill_((high - low) / 2)
-
     @torch.no_grad()
-    def move_range(self, low: float, high: float, share: float) -> None:
-        """Move the range a `share` of the way to [low, high], and keep every value as it is.
+    def rescale(self, mean: Tensor, scale: Tensor) -> None:
+        """Give the outputs another centre and unit [1], and keep every value as it is.
 
         That is PopArt (van Hasselt et al. 2016): the last layers undo the change.
         """
-        mean, scale = self.values.mean.clone(), self.values.scale.clone()
-        self.values.mean.lerp_(torch.full_like(mean, (high + low) / 2), share)
-        self.values.scale.lerp_(torch.full_like(scale, (high - low) / 2), share)
         for network in self.network, self.target_network:
             weight, bias = network.layers[-1].parameters()
-            weight.mul_(scale / self.values.scale)
-            bias.mul_(scale).add_(mean - self.values.mean).div_(self.values.scale)
+            weight.mul_(self.values.scale / scale)
+            bias.mul_(self.values.scale).add_(self.values.mean - mean).div_(scale)
+        self.values.mean.copy_(mean)
+        self.values.scale.copy_(scale)

@@ -134,7 +134,7 @@ class Muon(Adam):
 
 
 @torch.no_grad()
-def move_towards(follower: nn.Module, leader: nn.Module, tau: float) -> None:
+def move_towards(follower: nn.Module, leader: nn.Module, tau: float | Tensor) -> None:
     """Polyak averaging: θ̄ ← (1 − τ) θ̄ + τ θ."""
     for slow, fast in zip(follower.parameters(), leader.parameters(), strict=True):
         slow.lerp_(fast, tau)

@@ -21,6 +21,7 @@ from pipelines.backup.remote import Remote
 from pipelines.backup.remote_files import RemoteFiles
 from pipelines.config import resolving, yaml_files
 from pipelines.config.likeness import INCIDENTAL, dotted, learning_settings, shown_value
+from pipelines.config.rules import RULES
 from pipelines.config.schema import RunConfig
 from pipelines.experiments.plan import Job
 from pipelines.runs import signals
@@ -88,12 +89,10 @@ class Store:
         theirs, ours = (
             learning_settings(redacted(c.model_dump(mode="json"))) for c in (config, job.config)
         )
-        if job.config.precision == "auto":  # the stored run has settled it
-            theirs.pop("precision", None)
-            del ours["precision"]
-        if ours.get("model.memory") == "auto":  # and this
-            theirs.pop("model.memory", None)
-            del ours["model.memory"]
+        for key in "precision", *RULES:
+            if ours.get(key) == "auto":  # the stored run has settled it
+                theirs.pop(key, None)
+                del ours[key]
         if not job.config.env.image:  # and this
             theirs = {key: theirs[key] for key in theirs if not key.startswith("env.image.")}
         theirs["steps"] = max(config.steps, job.config.steps)

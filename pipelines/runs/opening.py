@@ -12,6 +12,7 @@ from mbrl.imports import import_extra
 from mbrl.randomness import GlobalGenerators
 from pipelines.backup import sync
 from pipelines.checks import memory
+from pipelines.config.rules import with_rules_applied
 from pipelines.config.schema import RunConfig
 from pipelines.datasets.dataset import Dataset
 from pipelines.loops import Loop, loop_for
@@ -47,7 +48,7 @@ def new_loop(
                     log.info(text, image.model_dump())
                     stack.close()
                     env = config.env.model_copy(update={"image": image})
-                    settled = config.model_copy(update={"env": env})
+                    settled = loop.config.model_copy(update={"env": env})
                     loop = stack.enter_context(_built(settled, factory, None))
         tuning.tune(loop, resumed=False)
         take_initial(loop, dataset)
@@ -92,7 +93,7 @@ def _recorded(config: RunConfig) -> tuple[Dataset | None, Adapter | None]:
 
 def _built(config: RunConfig, factory: Factory | None, spaces: Adapter | None) -> closing[Loop]:
     hardware.keep_freed_memory()
-    given = config, factory, Compiler(device=config.device)
+    given = with_rules_applied(config, factory), factory, Compiler(device=config.device)
     with memory.allocating():
         if not spaces:
             return closing(loop_for(config)(*given))

@@ -21,6 +21,7 @@ from pipelines.backup import recovery, sync
 from pipelines.backup.remote import Remote
 from pipelines.checks import memory, provenance
 from pipelines.config import presets, resolving, yaml_files
+from pipelines.config.rules import with_rules_applied
 from pipelines.config.schema import ENDLESS, NO_TASK, RunConfig
 from pipelines.runs import hardware, opening, tuning
 from pipelines.runs.initial import take_initial
@@ -165,7 +166,7 @@ def preset(
 
     Its sections, such as `learner`, `model`, `replay` and `rollouts`, are what those parts take.
     """
-    return _resolve(algorithm, env, None, settings, flags)
+    return with_rules_applied(_resolve(algorithm, env, None, settings, flags), None)
 
 
 def rehearse(
