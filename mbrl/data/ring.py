@@ -31,7 +31,11 @@ class Ring:
             grown[: len(self.slots)] = self.slots
             self.slots = grown
         rows = rows[-self.capacity :]
-        self.slots[np.arange(self.total - len(rows), self.total) % self.capacity] = rows
+        start = (self.total - len(rows)) % self.capacity
+        fitting = min(len(rows), self.capacity - start)
+        self.slots[start : start + fitting] = rows[:fitting]
+        if fitting < len(rows):
+            self.slots[: len(rows) - fitting] = rows[fitting:]
 
     def take(self, numbers: np.ndarray) -> np.ndarray:
         return np.asarray(self.slots.take(numbers % len(self.slots), axis=0))

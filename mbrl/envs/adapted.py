@@ -14,6 +14,8 @@ from mbrl.envs.spaces import Adapter
 from mbrl.errors import InputError, RunError, describe
 from mbrl.randomness import GlobalGenerators
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
 
 class Adapted(gym.Env[np.ndarray, np.ndarray]):
     """Flat finite observations, flat actions, action repeat and frame stacking.
@@ -55,7 +57,7 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
         except Exception as error:
             raise RunError(f"the environment failed in reset: {describe(error)}") from error
         self.outcome, self._was_reset = NOTHING_YET, True
-        return _finite(self._obs, "observation"), {}
+        return _finite(self._obs), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total, steps, terminated, truncated = 0.0, 0, False, False
@@ -70,14 +72,15 @@ class Adapted(gym.Env[np.ndarray, np.ndarray]):
             self._obs = self.adapter.stacked(raw, self._obs)
         except Exception as error:
             raise RunError(f"the environment failed in step: {describe(error)}") from error
-        _finite(np.float32(total), "reward")
+        if not abs(total) <= _LARGEST_FLOAT32:
+            raise RunError("the environment returned a non-finite reward")
         flags = bool(terminated), bool(truncated)
         info: dict[str, Any] = {"steps": steps}
         if terminated or truncated:
             info["outcome"] = self.outcome
         if self._tap:
             info["task_reward"], self._tap.total = self._tap.total, 0.0
-        return _finite(self._obs, "observation"), total, *flags, info
+        return _finite(self._obs), total, *flags, info
 
     def shows(self, statistics: normalising.Statistics) -> bool:
         """Whether the state of the user's wrappers changes how a new episode looks.
@@ -142,7 +145,7 @@ def make_copy(
         return Adapted(make_env(settings, factory, **overrides), settings)
 
 
-def _finite(values: Any, part: str) -> Any:
-    if not np.isfinite(values).all():
-        raise RunError(f"the environment returned a non-finite {part}")
-    return values
+def _finite(obs: np.ndarray) -> np.ndarray:
+    if not np.isfinite(obs).all():
+        raise RunError("the environment returned a non-finite observation")
+    return obs

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from mbrl.attributes import same
 from mbrl.data.transitions import Transitions
@@ -45,12 +45,11 @@ class Collector:
             for copy in range(settings.copies)
         ]
         self._envs: AsyncVectorEnv | SyncVectorEnv
-        mode = AutoresetMode.SAME_STEP
         if settings.subprocesses:
             # Spawned, because a forked copy of a process with threads can deadlock.
-            self._envs = AsyncVectorEnv(makers, False, context="spawn", autoreset_mode=mode)
+            self._envs = AsyncVectorEnv(makers, False, context="spawn")
         else:
-            self._envs = SyncVectorEnv([lambda: only] if only else makers, autoreset_mode=mode)
+            self._envs = SyncVectorEnv([lambda: only] if only else makers)
 
     def restart(self) -> None:
         """Begin a new episode in every copy."""
@@ -62,25 +61,21 @@ class Collector:
 
     def step(self, actions: np.ndarray) -> Transitions:
         """One transition per copy. A copy that ends is reset at once, at no cost in steps."""
-        obs, reward, terminated, truncated, info = self._ask(self._envs.step, actions)
-        ended = terminated | truncated
-        next_obs = obs.copy()
-        # The info of a copy that has ended is in `final_info`, and either gives 0 for the others.
-        own = [
-            part["task_reward"]
-            for part in (info, info.get("final_info", {}))
-            if "task_reward" in part
-        ]
-        self._returns += sum(own) if own else reward
-        self.env_steps += int(np.sum(info.get("steps", 0)))
-        for copy in np.flatnonzero(ended):
-            next_obs[copy] = info["final_obs"][copy]
-            self.env_steps += int(info["final_info"]["steps"][copy])
-            self.finished_returns.append(float(self._returns[copy]))
-            self.finished_outcomes.append(info["final_info"]["outcome"][copy])
-            self._returns[copy] = 0
+        if isinstance(self._envs, SyncVectorEnv):  # whose own step costs more than a small task's
+            stepped = list(map(_step_on, self._envs.envs, actions))
+        else:
+            stepped = self._ask(self._envs.call, "step_on", actions)
+        *columns, infos = zip(*stepped, strict=True)
+        obs, reward, next_obs, terminated, truncated = map(np.array, columns)
+        for copy, info in enumerate(infos):
+            self.env_steps += info["steps"]
+            self._returns[copy] += info.get("task_reward", reward[copy])
+            if "outcome" in info:
+                self.finished_returns.append(float(self._returns[copy]))
+                self.finished_outcomes.append(info["outcome"])
+                self._returns[copy] = 0
         steps = Transitions(self.obs, actions, reward, next_obs, terminated, truncated)
-        self.obs, self.between_episodes = obs, bool(ended.all())
+        self.obs, self.between_episodes = obs, all("outcome" in info for info in infos)
         return steps
 
     def statistics(self) -> list[Statistics | None]:
@@ -153,13 +148,23 @@ class Collector:
         return True
 
 
+def _step_on(env: gym.Env[Any, Any], action: np.ndarray) -> tuple[Any, ...]:
+    """The observation to act on next, and then the step's reward, observation, flags and info."""
+    next_obs, reward, terminated, truncated, info = env.step(action)
+    obs = env.reset()[0] if terminated or truncated else next_obs
+    return obs, reward, next_obs, terminated, truncated, info
+
+
 class _InWorker(gym.Wrapper[Any, Any, Any, Any]):
     """Lets the run reach the global generators of a worker's process."""
 
     def __init__(self, env: Adapted, seed: int, copy: int) -> None:
         super().__init__(env)
         seed_globals(seed, "worker", copy)
-        self._seeded = global_state()
+        self._seeded, self._copy = global_state(), copy
+
+    def step_on(self, actions: np.ndarray) -> tuple[Any, ...]:
+        return _step_on(self.env, actions[self._copy])
 
     @property
     def generators(self) -> dict[str, Any]:

@@ -101,7 +101,9 @@ class Adapter:
     def stacked(self, observation: Any, previous: np.ndarray | None) -> np.ndarray:
         """[S]: the last `frames` observations, oldest first. An episode's first fills them all."""
         newest = self.flatten(observation)
-        if self.frames == 1 or previous is None:
+        if self.frames == 1:
+            return newest
+        if previous is None:
             return np.tile(newest, self.frames)
         return np.concatenate([previous[len(newest) :], newest])
 
@@ -198,14 +200,14 @@ class Adapter:
 
     def to_env(self, action: np.ndarray) -> Any:
         """[..., A] to the environment's shape, range and type."""
-        dtype = self.action_space.dtype
+        dtype: Any = self.action_space.dtype
         scaled = self.action_centre + self.action_reach * action
         for entry, labels in self.labels.items():
             scaled[..., entry] = nearest(np.array(labels), scaled[..., entry])
-        if not np.issubdtype(dtype, np.floating):
+        if dtype.kind != "f":
             scaled = np.rint(scaled)
         shaped = scaled.reshape((*action.shape[:-1], *self.action_shape))
-        result = np.asarray(np.clip(shaped, self._low, self._high), dtype=dtype)
+        result = np.asarray(np.minimum(np.maximum(shaped, self._low), self._high), dtype=dtype)
         return result[()] if self.action_kind == "Discrete" else result
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -116,7 +117,10 @@ class Learner(nn.Module):
         for done in range(0, count, _SAMPLED_AT_ONCE):
             size = min(_SAMPLED_AT_ONCE, count - done)
             if type(self).update is Learner.update and (samples := source.samples(size, rng)):
-                results += [self._take(*each) for each in self._learn.burst(self._calls(samples))]
+                calls = self._calls(samples)
+                # For one update, a burst would cost more than it saves.
+                made = self._learn.burst(calls) if count > 1 else starmap(self._learn, calls)
+                results += [self._take(*each) for each in made]
                 continue
             for _ in range(size):
                 results.append(self.update(source.sample(rng)))

@@ -96,7 +96,8 @@ struct Block {
     for (Index l = 0; l < network.depth; ++l) {
       const Layer& layer = layers[back ? network.depth - 1 - l : l];
       const Packed& weights = layer.weights;
-      if (weights.data && !top) {
+      // Vector tiles read slowly enough for the processor to fetch the later layers unasked.
+      if (weights.data && !top && (!l || amx::kPresent)) {
         ahead.add(weights.panel(member, 0).data,
                   weights.steps() * round_up(weights.columns, kLanes));
       }
