@@ -21,6 +21,21 @@ def peer_sac(name: str, env: Any, **options: Any) -> Any:
     return library.SAC("MlpPolicy", env, device="cpu", **options)
 
 
+def scaled(task: str) -> Any:
+    import gymnasium as gym
+
+    return gym.wrappers.RescaleAction(gym.make(task), -1, 1)
+
+
+def rltools_sac(task: str, name: str, **options: Any) -> Any:
+    """The module that RLtools compiles for these options, and keeps under `name`."""
+    import rltools
+
+    return rltools.SAC(
+        lambda: scaled(task), enable_evaluation=False, interface_name=name, **options
+    )
+
+
 def interleaved(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """Each job's median seconds. Taking turns spreads the machine's drift over all of them."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}

@@ -1,12 +1,13 @@
 """Hopper-v5 on one core, for the same time each: return against seconds from process start.
 
-    python benchmarks/race.py --seconds 180 --out results/race
+    python benchmarks/race.py --out results/race
 
-Each line is the median over five seeds, and its band reaches from the lowest to the highest.
+Each line is the median over three seeds, and its band reaches from the lowest to the highest.
 `--redraw` draws the `race.csv` in that folder again, and runs nothing.
 
-Ours use the native engine's library as they find it. For a cold start, set XDG_CACHE_HOME to an
-empty folder. The other libraries run on their own defaults.
+RLtools is built beforehand. Ours use the native engine's library as they find it.
+For a cold start, set XDG_CACHE_HOME to an empty folder.
+The other libraries run on their own defaults.
 """
 
 import argparse
@@ -16,18 +17,30 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from peers import PEERS, peer_sac, use_cores
+from peers import PEERS, peer_sac, rltools_sac, scaled, use_cores
 
-TASK, EVAL_EVERY, EPISODES = "Hopper-v5", 1250, 3
+TASK, EVAL_EVERY, EPISODES, MOST_STEPS = "Hopper-v5", 1250, 3, 10**6
+RARER = 4  # RLtools is evaluated this much more rarely, or it would do little else
 RUNNERS = {
     "dhmbpo": "mbrl-kit dhmbpo",
     "sac": "mbrl-kit sac",
+    "RLtools": "RLtools SAC",
     "SBX": "SBX SAC",
     "Stable-Baselines3": "Stable-Baselines3 SAC",
 }
+
+
+def episode(env: Any, act: Callable[[Any], Any]) -> float:
+    obs, total, ended = env.reset()[0], 0.0, False
+    while not ended:
+        obs, reward, *flags, _ = env.step(act(obs))
+        total, ended = total + reward, any(flags)
+    return float(total)
 
 
 def run_one(name: str, seed: int, began: float) -> None:
@@ -45,10 +58,24 @@ def run_one(name: str, seed: int, began: float) -> None:
         while True:
             peer.learn(EVAL_EVERY, reset_num_timesteps=False)
             report(peer.num_timesteps, float(evaluate_policy(peer, env, EPISODES, warn=False)[0]))
+    elif name == "RLtools":
+        state, env = rltools_sac(TASK, "race", STEP_LIMIT=MOST_STEPS).State(seed), scaled(TASK)
+        env.reset(seed=seed + 1)
+        for env_steps in range(1, MOST_STEPS):
+            state.step()
+            if not env_steps % (RARER * EVAL_EVERY):
+                report(
+                    env_steps, sum(episode(env, state.action) for _ in range(EPISODES)) / EPISODES
+                )
     else:
         import pipelines
 
-        flags = {"steps": 10**6, "eval_every": EVAL_EVERY, "eval_episodes": EPISODES, "threads": 1}
+        flags = {
+            "steps": MOST_STEPS,
+            "eval_every": EVAL_EVERY,
+            "eval_episodes": EPISODES,
+            "threads": 1,
+        }
         for epoch in pipelines.build(name, TASK, seed=seed, device="cpu", **flags):
             report(epoch.env_steps, epoch.metrics["eval/return"])
 
@@ -60,7 +87,7 @@ def race(name: str, seed: int, seconds: float) -> list[list[float]]:
             command += ["--began", str(time.time())]
             subprocess.run(command, stdout=lines, cwd=scratch, timeout=seconds, check=True)
         lines.seek(0)
-        return [json.loads(line) for line in lines]
+        return [json.loads(line) for line in lines if line.startswith(b"[")]
 
 
 def plot(table: Path, seconds: float, file: Path) -> None:
@@ -93,8 +120,8 @@ def plot(table: Path, seconds: float, file: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=180)
-    parser.add_argument("--seed", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seconds", type=float, default=90)
+    parser.add_argument("--seed", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--redraw", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs/race"))
     parser.add_argument("--runner", choices=RUNNERS, help=argparse.SUPPRESS)
@@ -105,6 +132,7 @@ def main() -> None:
         return run_one(arguments.runner, arguments.seed[0], arguments.began)
     table = arguments.out / "race.csv"
     if not arguments.redraw:
+        rltools_sac(TASK, "race", STEP_LIMIT=MOST_STEPS)  # which builds it
         arguments.out.mkdir(parents=True, exist_ok=True)
         with table.open("w", newline="", buffering=1) as file:
             rows = csv.writer(file, lineterminator="\n")

@@ -84,6 +84,7 @@ def _changed_since(run: Path) -> str:
     then |= {key: value for key, value in learning_settings(written).items() if key in REMOVED}
     asked = stored.algorithm, stored.env.id, stored.preset, stored.learner.kind
     now = learning_settings(_resolved(*asked))
+    now = {key: then.get(key) if value == "auto" else value for key, value in now.items()}
     keys = (key for key in sorted(then | now) if not key.startswith(_NOT_THE_PRESETS))
     changed = {key: then.get(key) for key in keys if then.get(key) != now.get(key)}
     return json.dumps(changed) if changed else ""

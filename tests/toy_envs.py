@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
@@ -253,6 +254,17 @@ class Spring(Point):
         reward = 3 + self.x + float(action[0])
         self.x = 0.8 * self.x + 0.5 * float(action[0]) + 0.1 * self.np_random.normal()
         return np.array([self.x], np.float32), reward, self.x > 0.9, False, {}
+
+
+class Fatal(gym.Wrapper):
+    """Notes each process that steps it, with its parent, and kills the first."""
+
+    def step(self, action):
+        is_first = not any(Path().glob("stepped-*"))
+        Path(f"stepped-{os.getpid()}-{os.getppid()}").touch()
+        if is_first:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
 
 
 class Unpaid(gym.RewardWrapper):

@@ -1,4 +1,5 @@
-# What `make demo` runs. The slowest goes first, so that two workers end together.
-algorithms: [ddppo, mbsac, dhmbpo, sac]
+# What `make demo` runs. The slower goes first, so that two workers end together.
+algorithms: [dhmbpo, sac]
 tasks: [HalfCheetah-v5]
-settings: {steps: 8000, eval_every: 1000, eval_episodes: 2}
+seeds: 3
+settings: {steps: 5000, eval_every: 1000, eval_episodes: 2}

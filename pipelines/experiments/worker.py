@@ -1,41 +1,63 @@
-"""One job of the pool, as a program.
+"""A program that does the pool's jobs, one for each line of its standard input.
 
-When its standard input ends, the run saves and stops. The system ends that when the parent dies,
-however it dies, and no signal is needed, which Windows could not deliver.
+On Linux it imports once and forks for each job, and writes the child's id and then its status.
+Elsewhere a fork is not safe, so it does one job itself and ends. The jobs do not come as arguments,
+since other users can read a command line and its secrets.
+
+When its input ends, the run saves and stops. The system ends that when the parent dies, however it
+dies, and no signal is needed, which Windows could not deliver.
 """
 
+import gc
 import json
 import os
 import sys
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from mbrl.errors import describe, explain
 from pipelines.runs import signals
 
-REQUEST = "MBRL_JOB"  # a variable, since other users can read a command line and its secrets
-
 _TIME_TO_SAVE = 60  # seconds, beyond those that the final upload may take
 
 
 def main() -> None:
-    name, config, method, root, path = json.loads(os.environ.pop(REQUEST))
-    sys.path += [entry for entry in path if entry not in sys.path]
-    lifeline, patience = os.dup(0), config.get("sync_timeout", 0) + _TIME_TO_SAVE
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a task that reads its input must not wait
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    for stream in 0, 1:  # a task that reads its input must not wait
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    signals.ignore()  # the pool gets them too, and then ends the input
+    for line in requests:
+        name, config, method, root, path = json.loads(line)
+        sys.path += [entry for entry in path if entry not in sys.path]
+        gc.disable()  # imports make a million objects that stay
+        import_module("pipelines.experiments.store")
+        gc.freeze()
+        gc.enable()
+        if sys.platform != "linux":
+            return _do(name, config, method, root, os.dup(requests.fileno()))
+        if not (child := os.fork()):
+            os.close(answers)
+            return _do(name, config, method, root, os.dup(requests.fileno()))
+        os.write(answers, f"{child}\n".encode())
+        os.write(answers, f"{os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}\n".encode())
+
+
+def _do(name: str, config: dict[str, Any], method: str | None, root: str, lifeline: int) -> None:
+    from pipelines.config.resolving import validate
+    from pipelines.experiments.plan import Job
+    from pipelines.experiments.store import Store
+
+    patience = config.get("sync_timeout", 0) + _TIME_TO_SAVE
     with signals.deferred():
         threading.Thread(target=_stop_after, args=(lifeline, patience), daemon=True).start()
         if "algorithm" not in config:
             return _fit(config, Path(root, name))
-        # Slow, so only once signals are held back.
-        from pipelines.config.resolving import validate
-        from pipelines.experiments.plan import Job
-        from pipelines.experiments.store import Store
-
+        job = Job(name, validate(config), method)
         if not signals.pending():
-            with Store(root).running(Job(name, validate(config), method)) as run:
+            with Store(root).running(job) as run:
                 for _ in run:
                     pass
 

@@ -74,6 +74,12 @@ def deferred() -> Iterator[None]:
         wakeups.close()
 
 
+def ignore() -> None:
+    """For a process whose parent acts on them."""
+    for number in _NUMBERS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def request() -> None:
     """From any thread: ask the runs of this process to save and stop, as SIGTERM does."""
     _received.append(signal.SIGTERM)

@@ -330,6 +330,31 @@ def test_bounded_critics_start_in_the_middle_of_their_range():
     assert learner.figures() == {"q_low": 0, "q_high": 2}
 
 
+def test_centring_changes_the_critics_unit_and_neither_their_values_nor_their_bounds(rng):
+    settings = NO_ENTROPY | {"discount": 0.999, "critic": {"hidden": [8], "head_scale": 10}}
+    learner, (obs, action) = bounded(SAC, centre_values=True, **settings), normal(rng, 2, 50, 1)
+    critics = learner.critics
+    assert (critics.values.mean, critics.values.scale) == pytest.approx((500, 10))  # of [0, 1000]
+    before = critics(obs, action).detach()
+    learner.calibrate(make_replay(obs.numpy(), action.numpy(), 1, obs.numpy()))
+    assert critics.values.mean.item() == pytest.approx(before.mean().item())
+    unit = 0.75 * 10 + 0.25 * 2 * before.std(correction=0).item()
+    assert unit > 11 and critics.values.scale.item() == pytest.approx(unit, rel=1e-4)
+    torch.testing.assert_close(critics(obs, action), before)
+    torch.testing.assert_close(critics.target(obs, action), before)
+    assert learner.bounded(torch.tensor([-5, 900, 2e3]))[0].tolist() == pytest.approx([0, 900, 1e3])
+
+
+@pytest.mark.parametrize(("step", "share"), [(0, 1), (50, 0.55), (500, 0.1)])
+def test_the_policy_follows_the_actor_by_its_schedule(rng, step, share):
+    learner = make_learner(SAC, policy_averaging=[[0, 1], [100, 0.1]], actor_rate=0.1)
+    before = copy.deepcopy(learner.actor)
+    learner.follow_schedules(step)
+    learner.update(random_batch(rng))
+    old, new, average = (n.network.layers[-1].bias for n in (before, learner.actor, learner.policy))
+    torch.testing.assert_close(average, old + share * (new - old))
+
+
 @pytest.mark.parametrize("kind", [SAC, TD3, DDPG, ValueGradient, Steve])
 def test_a_replaced_critic_loss_gets_clamped_targets(kind):
     soft = NO_ENTROPY if kind in (SAC, ValueGradient, Steve) else {}

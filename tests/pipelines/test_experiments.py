@@ -239,7 +239,7 @@ def test_workers_save_and_end_with_their_parent():
         command, env=child_environment(), stdout=subprocess.PIPE, text=True
     ) as process:
         next(line for line in process.stdout if "running" in line and "–" not in line)
-        (worker,) = psutil.Process(process.pid).children()
+        _, worker = psutil.Process(process.pid).children(recursive=True)
         process.kill()
     try:
         (job,) = plan.expand(plan.read_experiment(Path(file)))[0]
@@ -261,6 +261,16 @@ def test_workers_save_and_end_with_their_parent():
 def test_a_workers_end_is_described_as_it_was(monkeypatch, program, cause):
     stand_in_for_python(monkeypatch, program)
     assert pipelines.run_experiment(experiment())["runs"][0]["error"] == cause
+
+
+def test_runs_share_their_imports_and_one_that_is_killed_harms_no_other():
+    file = experiment({"env.wrappers": [{"path": "toy_envs:Fatal"}]}, seeds=3)
+    errors = [run["error"] for run in pipelines.run_experiment(file, workers=1)["runs"]]
+    assert errors == ["its process was stopped by signal 9", None, None]
+    own, parents = zip(
+        *(path.name.split("-")[1:] for path in Path().glob("stepped-*")), strict=True
+    )
+    assert len(set(own)) == 3 and len(set(parents)) == 1 and parents[0] != str(os.getpid())
 
 
 def stand_in_for_python(monkeypatch, program):

@@ -128,6 +128,18 @@ def test_weight_decay_is_per_layer_and_spares_biases(rng, decoupled, shrunk):
     )
 
 
+@pytest.mark.parametrize(("rows", "shrunk"), [(10, 0.9), (20, 0.9), (80, 0.975)])
+def test_weight_decay_falls_as_the_rows_grow(rng, rows, shrunk):
+    fit = {"weight_decay": [100], "decoupled_decay": True, "decay_rows": 20, "first_steps": 1}
+    ensemble, zeros = make_model(fit=fit).ensemble, np.zeros(rows)
+    for parameter in ensemble.parameters():
+        parameter.fill_(1).requires_grad_()
+    ensemble.loss = lambda x, outcome: 0 * ensemble.weights()[0].sum((1, 2))
+    data = Data(make_replay(zeros, zeros, zeros, zeros), 0, rows)
+    EnsembleFitter(ensemble, rng, Compiler()).fit(data, first=True)
+    assert ensemble.weights()[1].mean().item() == pytest.approx(shrunk)
+
+
 def test_a_non_finite_loss_names_the_model(rng):
     trainer = ModelTrainer(make_model(), Streams(0), Compiler())
     trainer.fitters["model"].ensemble.weights()[0].detach().fill_(torch.nan)
