@@ -41,7 +41,7 @@ nav:
       - PPO: algorithms/ppo.md
       - IMPALA: algorithms/impala.md
       - The world model: algorithms/world-model.md
-      - Finding rare rewards: algorithms/exploration.md
+      - Curiosity and doubt: algorithms/exploration.md
   - Reference:
       - Results: results.md
       - Performance: performance.md

@@ -1,6 +1,6 @@
-# Tasks on which no preset was tuned.
+# Two more MuJoCo tasks, for 25,000 steps. No preset was tuned on Pusher.
 algorithms: [dhmbpo, sac]
-tasks: [Pusher-v5, Swimmer-v5, "shimmy:dm_control/cheetah-run-v0", "shimmy:dm_control/walker-run-v0"]
+tasks: [Pusher-v5, Swimmer-v5]
 seeds: 3
 settings: {steps: 25000, eval_every: 5000}
 overrides:
