@@ -20,12 +20,14 @@ def started(task: str, stored: int = 0) -> Any:
     """A tuned loop just past its first fit, whose buffer holds at least `stored` steps."""
     import numpy as np
 
+    import pipelines
     from mbrl.compiler import Compiler, has_bfloat16
-    from pipelines.config.resolving import resolve
     from pipelines.loops.off_policy import OffPolicyLoop
 
     loop = OffPolicyLoop(
-        resolve("dhmbpo", task), None, Compiler(True, required=True, bfloat16=has_bfloat16())
+        pipelines.preset("dhmbpo", task),
+        None,
+        Compiler(True, required=True, bfloat16=has_bfloat16()),
     )
     loop.collector.restart()
     while loop.env_steps < loop.config.warmup:

@@ -74,7 +74,6 @@ class _Worker(subprocess.Popen[bytes]):
         method = job.method if isinstance(job, Job) else None
         request = json.dumps([job.name, job.config.model_dump(mode="json"), method, root, sys.path])
         self.status = None
-        self._output.truncate(self._output.seek(0))
         with suppress(OSError):  # it has died, as its status will show
             self.stdin.write(f"{request}\n".encode())
             self.stdin.flush()
@@ -92,6 +91,7 @@ class _Worker(subprocess.Popen[bytes]):
         status, output = self.status or 0, self._output
         output.seek(max(0, output.seek(0, os.SEEK_END) - 2000))
         last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        output.truncate(output.seek(0))  # for the next job
         if (number := -status if status < 0 else status - 128) in signal.valid_signals():
             return f"its process was stopped by signal {number}"
         if status == 1 and last:

@@ -21,7 +21,6 @@ import pipelines
 from mbrl.compiler import Compiler
 from mbrl.compiler import inductor as lowering
 from mbrl.compiler.tracing.guards import Guards
-from pipelines.config.resolving import resolve
 from pipelines.loops import loop_for
 
 pytestmark = pytest.mark.tuned
@@ -47,7 +46,7 @@ def train(algorithm, compiler, settings=None):
     settings = tiny_settings(algorithm) | VARIANTS.get(algorithm, {}) | (settings or {})
     if "model.fit" in settings:
         settings = {key: value for key, value in settings.items() if "model.fit." not in key}
-    config = resolve(algorithm, point_for(algorithm), None, settings | {"warmup": 20})
+    config = pipelines.preset(algorithm, point_for(algorithm), settings=settings, warmup=20)
     loop = loop_for(config)(config, None, compiler)
     loop.collector.restart()
     while loop.env_steps < 45:

@@ -72,7 +72,7 @@ LOSSES = {
         lambda p, x, y: torch.func.jvp(p.ours, (x,), (y[:, :5],))[1].square().mean(),
         set(),
     ),
-    "einsum": (lambda p, x, y: torch.einsum("ebi,bj,bi->ej", p.ours(x), y, y).abs().mean(), set()),
+    "einsum": (lambda p, x, y: torch.einsum("ebi,bj->ej", p.ours(x) * y, y).abs().mean(), set()),
     "truncated quantiles": (truncated_quantiles, {"sort"}),
     "contrastive": (
         lambda p, x, y: F.cross_entropy(p.ours(x)[0] @ y.T, torch.arange(len(y))),

@@ -128,7 +128,8 @@ def test_a_config_from_before_a_setting_existed_repeats_its_run_without_it():
     config = resolve("dhmbpo", "Walker2d-v5", Path("old.yaml"))
     assert (config.precision, config.model.memory, config.model.residual) == ("float32", 0, False)
     assert not config.rollouts.restart and not config.learner.normalise_rewards
-    assert resolve("dhmbpo", "Walker2d-v5").model.memory == 1
+    assert resolve("dhmbpo", "Walker2d-v5").model.memory == "auto"
+    assert not (config.learner.centre_values or config.model.fit.decay_rows or config.curiosity)
 
 
 @pytest.mark.parametrize("task", ["Hopper-v5", "Walker2d-v5", "Humanoid-v5", "Pendulum-v1"])

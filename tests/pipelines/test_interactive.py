@@ -47,10 +47,12 @@ def weights(run):
 
 @pytest.mark.parametrize("algorithm", OFF_POLICY)
 def test_told_the_steps_of_a_task_it_learns_what_train_does(algorithm):
-    finish(trained := tiny_run(algorithm, out="trained", steps=32, compile="off"))
     robot = Robot(algorithm)
     with robot.open() as run:
         robot.drive(run, 32)
+    untried = {"learner.discount": run.config.learner.discount}  # which `auto` takes from a trial
+    untried |= {"model.noise_scale": run.config.model.noise_scale} if run.model else {}
+    finish(trained := tiny_run(algorithm, None, untried, out="trained", steps=32, compile="off"))
     assert weights(run) and all(map(torch.equal, weights(run), weights(trained)))
 
 

@@ -102,11 +102,6 @@ def test_a_fit_that_lacks_something_is_refused(arguments, message):
     assert result.exit_code == 2 and message in result.stderr and not Path("model").exists()
 
 
-def test_a_run_that_collects_cannot_choose_its_memory():
-    with pytest.raises(InputError, match="for fit and offline"):
-        tiny_run(settings={"model.memory": "auto"}, algorithm="mbpo")
-
-
 def test_a_fit_to_a_run_keeps_its_task_and_its_policy():
     finish(tiny_run("sac", "InvertedPendulum-v5"))
     pipelines.fit("run", "model", settings={"model.fit.first_steps": 2})

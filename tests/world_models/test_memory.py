@@ -199,7 +199,8 @@ def test_a_run_with_memory_resumes_and_can_be_used(algorithm):
 def test_a_users_learner_gets_the_presets_memory():
     own = {"learner.kind": "mbrl.learners:ValueGradient"}
     chosen = [
-        resolve("dhmbpo", "Walker2d-v5", None, s) for s in ({}, own, own | {"model.memory": 2})
+        pipelines.preset("dhmbpo", "Walker2d-v5", settings=s)
+        for s in ({}, own, own | {"model.memory": 2})
     ]
     assert [config.model.memory for config in chosen] == [1, 1, 2]
 
