@@ -14,7 +14,6 @@ NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("learner.centre_values", False),
     ("model.action_memory", True),  # but for a model with memory: see `renamed`
     ("curiosity", None),
-    ("curiosity.doubt", 0),
     ("model.fit.rare_share", 0),
     ("model.fit.decay_rows", None),
     ("model.fit.optimiser", "adam"),
