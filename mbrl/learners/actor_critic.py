@@ -25,6 +25,7 @@ from mbrl.randomness import normal
 from mbrl.settings import Schedule, Share, scheduled_within, value_at
 
 _ENTROPY_ROWS = 256
+_LONG_AVERAGE = 0.005  # below this rate, an average outlasts the time between calibrations
 
 
 class ActorCriticSettings(LearnerSettings):
@@ -154,8 +155,11 @@ class ActorCritic(Learner):
         self._calibrated_rows = replay.total
         if self.settings.normalise_observations:
             self._observations.add(fresh.obs)
+            kinds = Critics if self._adopted else Actor | Critics
+            # Old weights need the scales that they were learned with, so those are averaged too.
+            lagging = self.policy if not first and self.averaging < _LONG_AVERAGE else None
             for part in self.children():
-                if isinstance(part, Critics if self._adopted else Actor | Critics):
+                if isinstance(part, kinds) and part is not lagging:
                     part.normaliser.match(self._observations)
         self.reward_unit.calibrate(replay)
         self._use_reward_unit()
@@ -230,6 +234,9 @@ class ActorCritic(Learner):
             move_towards(self.target_actor, self.actor, self.settings.target_rate)
         if self.policy is not self.actor:
             move_towards(self.policy, self.actor, self.averaging)
+            scales = self.policy.normaliser.buffers(), self.actor.normaliser.buffers()
+            for slow, fast in zip(*scales, strict=True):
+                slow.lerp_(fast, self.averaging)
         return {"actor_loss": loss}
 
     def figures(self) -> dict[str, float]:

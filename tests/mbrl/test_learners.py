@@ -355,6 +355,16 @@ def test_the_policy_follows_the_actor_by_its_schedule(rng, step, share):
     torch.testing.assert_close(average, old + share * (new - old))
 
 
+@pytest.mark.parametrize(("rate", "mean"), [(0.001, 1.002), (0.01, 3)])
+def test_a_long_average_of_the_actor_averages_its_scales_too(rng, rate, mean):
+    learner = make_learner(SAC, policy_averaging=rate, normalise_observations=True)
+    learner.calibrate(make_replay([0, 2], [0, 0], 0, [0, 0]))
+    learner.calibrate(make_replay([0, 2, 5, 5], [0] * 4, 0, [0] * 4))
+    learner.update(random_batch(rng))
+    means = [network.normaliser.mean.item() for network in (learner.actor, learner.policy)]
+    assert means == pytest.approx([3, mean])
+
+
 @pytest.mark.parametrize("kind", [SAC, TD3, DDPG, ValueGradient, Steve])
 def test_a_replaced_critic_loss_gets_clamped_targets(kind):
     soft = NO_ENTROPY if kind in (SAC, ValueGradient, Steve) else {}
