@@ -157,9 +157,9 @@ class ActorCritic(Learner):
             self._observations.add(fresh.obs)
             kinds = Critics if self._adopted else Actor | Critics
             # Old weights need the scales that they were learned with, so those are averaged too.
-            lagging = self.policy if not first and self.averaging < _LONG_AVERAGE else None
+            lags = self.policy is not self.actor and not first and self.averaging < _LONG_AVERAGE
             for part in self.children():
-                if isinstance(part, kinds) and part is not lagging:
+                if isinstance(part, kinds) and not (lags and part is self.policy):
                     part.normaliser.match(self._observations)
         self.reward_unit.calibrate(replay)
         self._use_reward_unit()
@@ -234,9 +234,8 @@ class ActorCritic(Learner):
             move_towards(self.target_actor, self.actor, self.settings.target_rate)
         if self.policy is not self.actor:
             move_towards(self.policy, self.actor, self.averaging)
-            scales = self.policy.normaliser.buffers(), self.actor.normaliser.buffers()
-            for slow, fast in zip(*scales, strict=True):
-                slow.lerp_(fast, self.averaging)
+            if isinstance(self.policy, Actor):
+                self.policy.normaliser.move_towards(self.actor.normaliser, self.averaging)
         return {"actor_loss": loss}
 
     def figures(self) -> dict[str, float]:

@@ -22,6 +22,10 @@ class Normaliser(nn.Module):
         self.mean.copy_(torch.from_numpy(moments.mean[: len(self.mean)]))
         self.scale.copy_(torch.from_numpy(moments.scale(constant)[: len(self.mean)]))
 
+    def move_towards(self, other: "Normaliser", share: Tensor) -> None:
+        self.mean.lerp_(other.mean, share)
+        self.scale.lerp_(other.scale, share)
+
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.scale
 
