@@ -33,7 +33,7 @@ def main() -> None:
 
     def theirs(method: str, task: str) -> float:
         (found,) = {
-            float(r.mean[r.nearest(FRAMES)])
+            round(float(r.mean[r.nearest(FRAMES)]))
             for r in references
             if (r.algorithm.partition(" (")[0], names.family(r.task))
             == (method, names.family(task))

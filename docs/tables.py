@@ -150,6 +150,24 @@ def results(
     return table + f"\n\n† These runs differ from today's preset: {notes}." * bool(notes)
 
 
+def suite(at: int, methods: list[str], published: dict[str, list[int]]) -> str:
+    """Each task's returns at that step, beside those that were `published` for the `methods`."""
+    rows, means = [], []
+    for task, theirs in published.items():
+        row, own = [task], []
+        for name in "dhmbpo", "sac":
+            curves = [c for c in _curves("fast") if c.path.match(f"{task}-v0/{name}-seed*")]
+            scores = [c.return_at(at) for c in sorted(curves, key=lambda c: c.seed or 0)]
+            own.append(np.mean(scores))
+            stale = any(_changed_since(curve.path) for curve in curves)
+            row += [_listed(scores) + "\u00a0†" * stale, _listed(own[-1:])]
+        rows.append([*row, *map(str, theirs)])
+        means.append([*own, *theirs])
+    first, second, *rest = (f"**{mean:.0f}**" for mean in np.mean(means, axis=0))
+    headings = "Task", "`dhmbpo` by seed", "Mean", "`sac` by seed", "Mean", *methods
+    return _table(headings, [*rows, ["**Mean**", "", first, "", second, *rest]])
+
+
 def parity() -> str:
     finals = defaultdict(list)
     for curve in _curves("parity"):
@@ -189,7 +207,7 @@ def offline() -> str:
     return _table(headings, [[data, *cells] for data, _, *cells in sorted(rows)])
 
 
-KINDS = {kind.__name__: kind for kind in (presets, results, offline, parity)}
+KINDS = {kind.__name__: kind for kind in (presets, results, suite, offline, parity)}
 
 
 def refreshed(page: str) -> str:

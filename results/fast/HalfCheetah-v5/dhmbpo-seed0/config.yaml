@@ -17,7 +17,6 @@ wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: HalfCheetah-v5
@@ -33,7 +32,7 @@ env:
   single_instance: false
 learner:
   kind: value_gradient
-  discount: 0.995
+  discount: 0.998
   actor:
     hidden: [128, 128]
     activation: silu
@@ -56,14 +55,15 @@ learner:
     norm: null
     value: null
   target_rate: 0.03
-  policy_averaging: 0.01
+  policy_averaging: [[7500, 0.01], [12500, 0.0007]]
   normalise_observations: true
   normalise_rewards: true
   bound_values: true
+  centre_values: true
   temperature:
     initial: 0.1
     learning_rate: 0.001
-    entropy_per_action: -1.0
+    entropy_per_action: [[10000, -0.5], [30000, -1.0]]
   exploration: gaussian
   horizon: 10.0
   start: state
@@ -83,10 +83,10 @@ model:
   kind: mlp
   members: 4
   memory: 0
+  action_memory: true
   predict: change
   standardise_targets: true
   variance_weighting: 0.5
-  huber: null
   sample: state
   noise_scale: 1.0
   range_margin: 1.0
@@ -94,22 +94,24 @@ model:
   termination: auto
   reward: learned
   fit_every: 200
-  lag: 0
   fit:
     kind: budget
     batch_size: 128
-    learning_rate: 0.003
-    weight_decay: [0.02]
+    optimiser: adam
+    learning_rate: 0.01
+    weight_decay: [0.5]
     decoupled_decay: true
-    steps: 150.0
+    decay_rows: 2000
+    steps: [[7500, 400.0], [20000, 150.0]]
     first_steps: 800
-    most_passes: null
+    stop_early: false
     recent_share: 0.125
-    recent_rows: 2000
+    rare_share: 0.0625
   gradient: null
   hidden: [128, 128, 128, 128]
   activation: silu
   residual: true
+  linear: false
   noise: input
 rollouts:
   rule: null
@@ -120,6 +122,9 @@ rollouts:
   keep: 3
   real_ratio: 0.0
   cut: null
+curiosity:
+  weight: 0.1
+  doubt: 0.08
 offline: null
 options: null
 initial:

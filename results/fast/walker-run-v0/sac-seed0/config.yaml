@@ -2,22 +2,21 @@ format: 1
 algorithm: sac
 preset: fast
 seed: 0
-steps: 25000
+steps: 50000
 warmup: 1000
-eval_every: 5000
-eval_episodes: 5
+eval_every: 10000
+eval_episodes: 10
 eval_max_steps: 10000
 checkpoint_every: 5000
 keep_checkpoints: 3
 device: cpu
 threads: 1
 compile: 'on'
-precision: float32
+precision: bfloat16
 wandb: 'off'
 tensorboard: false
 video_every: null
 sync: null
-sync_with: null
 sync_timeout: 300.0
 env:
   id: shimmy:dm_control/walker-run-v0
@@ -60,13 +59,13 @@ learner:
   normalise_observations: true
   normalise_rewards: true
   bound_values: false
+  centre_values: false
   temperature:
     initial: 0.1
     learning_rate: 0.001
     entropy_per_action: -1.0
   exploration: gaussian
   actor_every: 1
-  window_entropy: true
   target_subset: null
   actor_value: min
   dropout: 0.0
@@ -80,6 +79,7 @@ replay:
 unroll: null
 model: null
 rollouts: null
+curiosity: null
 offline: null
 options: null
 initial:

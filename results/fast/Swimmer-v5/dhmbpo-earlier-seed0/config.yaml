@@ -1,0 +1,129 @@
+format: 1
+algorithm: dhmbpo
+preset: fast
+seed: 0
+steps: 25000
+warmup: 1000
+eval_every: 5000
+eval_episodes: 5
+eval_max_steps: 10000
+checkpoint_every: 5000
+keep_checkpoints: 3
+device: cpu
+threads: 1
+compile: 'on'
+precision: float32
+wandb: 'off'
+tensorboard: false
+video_every: null
+sync: null
+sync_with: null
+sync_timeout: 300.0
+env:
+  id: Swimmer-v5
+  kwargs: {}
+  wrappers: []
+  action_repeat: 1
+  atari: false
+  frame_stack: 1
+  image: null
+  action_bounds: null
+  copies: 1
+  subprocesses: false
+  single_instance: false
+learner:
+  kind: value_gradient
+  discount: 0.995
+  actor:
+    hidden: [128, 128]
+    activation: silu
+    layer_norm: false
+    residual: false
+    head_scale: 0.01
+  critic:
+    hidden: [128, 128]
+    activation: silu
+    layer_norm: true
+    residual: false
+    head_scale: 0.01
+  critics: 2
+  actor_rate: [[10000, 0.001], [40000, 0.0003]]
+  critic_rate: [[10000, 0.001], [40000, 0.0003]]
+  actor_clipping:
+    norm: 1.0
+    value: null
+  critic_clipping:
+    norm: null
+    value: null
+  target_rate: 0.03
+  policy_averaging: 0.01
+  normalise_observations: true
+  normalise_rewards: true
+  bound_values: true
+  temperature:
+    initial: 0.1
+    learning_rate: 0.001
+    entropy_per_action: -0.5
+  exploration: pink
+  horizon: 10.0
+  start: state
+  trace_decay: 1.0
+  critic_on: 4
+  actor_on: first_step
+  actor_value: target_mean
+replay:
+  capacity: 1000000
+  batch_size: 64
+  n_step: 1
+  updates_per_step: [[7500, 2.0], [12500, 1.0], [50000, 0.6]]
+  update_every: 10
+  priorities: null
+unroll: null
+model:
+  kind: mlp
+  members: 4
+  memory: 0
+  predict: change
+  standardise_targets: true
+  variance_weighting: 0.5
+  huber: null
+  sample: state
+  noise_scale: 1.5
+  range_margin: 1.0
+  respect_limits: true
+  termination: auto
+  reward: learned
+  fit_every: 200
+  lag: 0
+  fit:
+    kind: budget
+    batch_size: 128
+    learning_rate: 0.01
+    weight_decay: [0.15]
+    decoupled_decay: true
+    steps: 150.0
+    first_steps: 800
+    most_passes: null
+    recent_share: 0.125
+    recent_rows: 2000
+  gradient: null
+  hidden: [128, 128, 128, 128]
+  activation: silu
+  residual: true
+  noise: input
+rollouts:
+  rule: null
+  every: 50
+  starts: 96
+  length: 60.0
+  restart: true
+  keep: 3
+  real_ratio: 0.0
+  cut: null
+offline: null
+options: null
+initial:
+  model: null
+  freeze: false
+  data: null
+  policy: null
