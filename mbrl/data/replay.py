@@ -41,10 +41,7 @@ class Replay(Ring):
 
     def add(self, steps: Transitions) -> None:
         """One step, or several with a leading axis."""
-        if np.ndim(steps.obs) < 2:
-            return self.append(np.hstack(steps)[None])
-        columns = [f if f.ndim > 1 else f[:, None] for f in map(np.asarray, steps)]
-        self.append(np.concatenate(columns, axis=1))
+        self.append(np.column_stack(steps) if np.ndim(steps.obs) > 1 else np.hstack(steps)[None])
 
     def unpack(self, rows: np.ndarray) -> Transitions:
         return Transitions.from_rows(rows, self.obs_size)

@@ -36,9 +36,7 @@ def main() -> None:
         import_module("pipelines.experiments.store")
         gc.freeze()
         gc.enable()
-        if sys.platform != "linux":
-            return _do(name, config, method, root, os.dup(requests.fileno()))
-        if not (child := os.fork()):
+        if not (child := os.fork() if sys.platform == "linux" else 0):
             os.close(answers)
             return _do(name, config, method, root, os.dup(requests.fileno()))
         os.write(answers, f"{child}\n".encode())
