@@ -41,7 +41,7 @@ nav:
       - PPO: algorithms/ppo.md
       - IMPALA: algorithms/impala.md
       - The world model: algorithms/world-model.md
-      - Curiosity and doubt: algorithms/exploration.md
+      - Curiosity and rare rewards: algorithms/exploration.md
   - Reference:
       - Results: results.md
       - Performance: performance.md

@@ -16,6 +16,7 @@ NEUTRAL_SETTINGS: list[tuple[str, object]] = [
     ("curiosity", None),
     ("model.fit.rare_share", 0),
     ("model.fit.decay_rows", None),
+    ("model.fit.rate_rows", None),
     ("model.fit.optimiser", "adam"),
     ("model.fit.stop_early", False),
     ("model.linear", False),

@@ -29,7 +29,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
-# A number for which a config may say `auto`. A run puts a number there before it builds any part.
+# A value for which a config may say `auto`. A run puts a value there before it builds any part.
 OrAuto = Annotated[
     N,
     WrapValidator(lambda given, check: given if given == "auto" else check(given)),

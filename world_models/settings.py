@@ -37,6 +37,8 @@ class FitSettings(Settings):
     """Shrink the weights directly, as AdamW does, in place of an L2 term in the loss."""
     decay_rows: Count | None = None
     """Beyond so many rows, the decay falls as 1 / rows, since more data needs less of it."""
+    rate_rows: Count | None = None
+    """The same for the learning rate, down to a fifth, so that more data is fitted more closely."""
 
 
 class BudgetSettings(FitSettings):

@@ -22,6 +22,7 @@ fast:
     normalise_rewards: true
     temperature: {initial: 0.1, learning_rate: 1e-3, entropy_per_action: [[10000, -0.5], [30000, -1]]}
     discount: auto
+    exploration: auto
     bound_values: true
     centre_values: true
     actor_clipping: {norm: 1.0}
@@ -50,6 +51,7 @@ fast:
       learning_rate: 0.01
       weight_decay: [0.5]
       decay_rows: 2000
+      rate_rows: 8000
       decoupled_decay: true
       rare_share: 0.0625
     residual: true
@@ -63,7 +65,7 @@ fast:
     keep: 3
     # Every start comes from a long rollout, of which only the state is used.
     real_ratio: 0
-  curiosity: {weight: 0.1, doubt: 0.08}
+  curiosity: {weight: 0.1}
 
   exceptions:
     # It is solved within a few thousand steps, by smaller networks that start sooner.

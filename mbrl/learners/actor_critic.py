@@ -22,7 +22,7 @@ from mbrl.nn.normaliser import Normaliser
 from mbrl.nn.optimiser import Adam, Clipping, move_towards
 from mbrl.nn.temperature import Temperature, TemperatureSettings
 from mbrl.randomness import normal
-from mbrl.settings import Schedule, Share, scheduled_within, value_at
+from mbrl.settings import OrAuto, Schedule, Share, scheduled_within, value_at
 
 _ENTROPY_ROWS = 256
 _LONG_AVERAGE = 0.005  # below this rate, an average outlasts the time between calibrations
@@ -60,13 +60,13 @@ class ActorCriticSettings(LearnerSettings):
 class SoftSettings(ActorCriticSettings):
     temperature: TemperatureSettings = TemperatureSettings()
     """The weight of the entropy bonus."""
-    exploration: Literal["gaussian", "pink"] = "gaussian"
-    """The noise behind real actions: independent between steps, or with power ∝ 1/f."""
+    exploration: OrAuto[Literal["gaussian", "pink"]] = "gaussian"
+    """The noise behind real actions: independent between steps, with power ∝ 1/f, or `auto`."""
 
 
 class DeterministicSettings(ActorCriticSettings):
-    exploration: NoiseKind = "gaussian"
-    """Independent, Ornstein-Uhlenbeck (`ou`) or 1/f (`pink`) noise on real actions."""
+    exploration: OrAuto[NoiseKind] = "gaussian"
+    """Independent, Ornstein-Uhlenbeck (`ou`) or 1/f (`pink`) noise on real actions, or `auto`."""
     noise_scale: Annotated[Schedule, scheduled_within(0, 2)] = 0.1
     """σ: the size of that noise, for actions in [−1, 1]. A schedule anneals it."""
     ou_theta: float = Field(default=0.15, gt=0, le=1)

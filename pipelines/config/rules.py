@@ -13,14 +13,16 @@ log = logging.getLogger("mbrl")
 
 
 def _discount(task: Traits) -> float:
-    horizon = min(max(task.episode / 2, 20), 200 if task.ends_early else 500)
+    longest = 500 if task.is_slow and not task.ends_early else 200
+    horizon = min(max(task.episode / 2, 20), longest)
     return round(1 - 1 / horizon, 4)
 
 
-RULES: dict[str, Callable[[Traits], float]] = {
+RULES: dict[str, Callable[[Traits], float | str]] = {
     "learner.discount": _discount,
+    "learner.exploration": lambda task: "pink" if task.is_slow else "gaussian",
     "model.memory": lambda task: int(task.clipped > 0.25),
-    "model.noise_scale": lambda task: 1.25 if task.ends_early else 1.0,
+    "model.noise_scale": lambda task: 1.25 if task.ends_early else 1,
 }
 
 
@@ -37,7 +39,7 @@ def with_rules_applied(config: RunConfig, factory: Factory | None) -> RunConfig:
             refuse_placeholder_bounds(task.adapter.action_space)
             traits = traits_of(task, config.env)
     chosen = {key: RULES[key](traits) for key in asked}
-    log.info("For this task, auto means %s.", ", ".join(f"{k}={v:g}" for k, v in chosen.items()))
+    log.info("For this task, auto means %s.", ", ".join(f"{k}={v}" for k, v in chosen.items()))
     for key, value in chosen.items():
         at, name = places[key]
         config = config.model_copy(

@@ -130,6 +130,7 @@ def test_a_config_from_before_a_setting_existed_repeats_its_run_without_it():
     assert not config.rollouts.restart and not config.learner.normalise_rewards
     assert resolve("dhmbpo", "Walker2d-v5").model.memory == "auto"
     assert not (config.learner.centre_values or config.model.fit.decay_rows or config.curiosity)
+    assert not config.model.fit.rate_rows
 
 
 @pytest.mark.parametrize("task", ["Hopper-v5", "Walker2d-v5", "Humanoid-v5", "Pendulum-v1"])

@@ -50,7 +50,8 @@ def test_told_the_steps_of_a_task_it_learns_what_train_does(algorithm):
     robot = Robot(algorithm)
     with robot.open() as run:
         robot.drive(run, 32)
-    untried = {"learner.discount": run.config.learner.discount}  # which `auto` takes from a trial
+    ruled = run.config.learner.model_dump(include={"discount", "exploration"})
+    untried = {f"learner.{name}": ruled[name] for name in ruled}  # `auto` takes them from a trial
     untried |= {"model.noise_scale": run.config.model.noise_scale} if run.model else {}
     finish(trained := tiny_run(algorithm, None, untried, out="trained", steps=32, compile="off"))
     assert weights(run) and all(map(torch.equal, weights(run), weights(trained)))

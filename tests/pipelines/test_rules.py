@@ -6,7 +6,7 @@ from helpers import ROOT, finish, info, make_model, tiny_run
 import pipelines
 from mbrl.errors import InputError
 from pipelines.config import yaml_files
-from world_models.traits import clipped_share
+from world_models.traits import clipped_share, pace_of
 
 
 def ruled(config):
@@ -20,14 +20,34 @@ def ruled(config):
         ("Walker2d-v5", {}, (0.995, 1, 1.25)),
         ("Swimmer-v5", {}, (0.998, 0, 1)),
         ("Swimmer-v5", {"env.action_repeat": 4}, (0.992, 0, 1)),
+        ("HalfCheetah-v5", {}, (0.995, 0, 1)),
         ("Reacher-v5", {}, (0.96, 0, 1)),
         ("Hopper-v5", {"env.kwargs.terminate_when_unhealthy": False}, (0.998, 0, 1)),
         ("Walker2d-v5", {"model.memory": 3, "learner.discount": 0.9}, (0.9, 3, 1.25)),
-        pytest.param("shimmy:dm_control/walker-run-v0", {}, (0.996, 0, 1), marks=pytest.mark.full),
+        pytest.param("shimmy:dm_control/walker-run-v0", {}, (0.995, 0, 1), marks=pytest.mark.full),
     ],
 )
 def test_settings_follow_the_task(task, settings, expected):
     assert ruled(pipelines.preset("dhmbpo", task, settings=settings)) == expected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "task", "noise"),
+    [
+        ("dhmbpo", "Walker2d-v5", "pink"),
+        ("dhmbpo", "HalfCheetah-v5", "gaussian"),
+        ("td3", "Pendulum-v1", "pink"),
+    ],
+)
+def test_a_slow_task_gets_noise_that_lasts(algorithm, task, noise):
+    settings = {} if algorithm == "dhmbpo" else {"learner.exploration": "auto"}
+    assert pipelines.preset(algorithm, task, settings=settings).learner.exploration == noise
+
+
+def test_the_pace_is_a_mean_over_the_entries_that_move():
+    seen, changes = np.array([[[2, 1, 5], [-2, -1, 5]], [[1, 2, 0], [-1, -2, 0]]])
+    assert pace_of(seen, changes) == (0.5 + 2) / 2
+    assert pace_of(seen[:, 2:], changes[:, 2:]) == 1
 
 
 class Rig(gym.Env):

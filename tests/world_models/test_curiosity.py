@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import finish, fit_model, info, make_model, make_replay, tiny_run, training_state
+from helpers import finish, fit_model, info, make_replay, tiny_run, training_state
 
 import pipelines
 from mbrl.compiler import Compiler
@@ -47,33 +47,6 @@ def test_the_bonus_is_highest_away_from_the_data(rng):
     obs = torch.tensor([[0.0], [-8], [8]])
     inside, *outside = rule.reward(obs, obs.sign(), Step(obs, torch.zeros(3), None)).tolist()
     assert 0 < inside < 0.5 < min(outside) <= 1
-
-
-@pytest.mark.parametrize(
-    ("rows", "ended", "weight"),
-    [(10_000, False, 0), (12_500, False, -0.2), (20_000, False, -0.4), (20_000, True, 0)],
-)
-def test_doubt_sets_in_with_the_data_unless_episodes_end(rng, rows, ended, weight):
-    rule = Curiosity(CuriositySettings(doubt=0.1), make_model(), Compiler(), rng)
-    zeros, rewards = np.zeros(rows), 4.0 * (np.arange(rows) % 2)
-    rule.calibrate(make_replay(zeros[:100], zeros[:100], rewards[:100], zeros[:100]))
-    rule.calibrate(make_replay(zeros, zeros, rewards, zeros, ended & (np.arange(rows) == 7)))
-    obs = torch.zeros(1, 1)
-    paid = rule.reward(obs, obs, Step(obs, torch.zeros(1), None)).item()
-    assert rule.figures()["curiosity"] == pytest.approx(weight) and rule.largest_bonus() == 0
-    assert weight < paid < 0 if weight else paid == 0
-
-
-@pytest.mark.parametrize("mode", ["off", pytest.param("on", marks=pytest.mark.tuned)])
-def test_a_run_that_comes_to_doubt_resumes_exactly(monkeypatch, mode):
-    monkeypatch.setattr("world_models.rollouts.curiosity._DOUBT_FROM", (96, 100))
-    monkeypatch.setattr("pipelines.loops.off_policy._CALIBRATE_EVERY", 2)
-    flags = {"warmup": 96, "eval_every": 52, "checkpoint_every": 1000, "compile": mode}
-    *_, last = finish(tiny_run("dhmbpo", "Pendulum-v1", out="unbroken", steps=108, **flags))
-    finish(tiny_run("dhmbpo", "Pendulum-v1", steps=104, **flags))
-    finish(pipelines.resume("run", steps=108))
-    assert last.metrics["rollouts/curiosity"] < 0 and not info("run")["notices"][1:]
-    assert training_state("run") == training_state("unbroken")
 
 
 @pytest.mark.parametrize(("paid", "count"), [(0, 0), (2, 4), (10, 0)])

@@ -128,9 +128,16 @@ def test_weight_decay_is_per_layer_and_spares_biases(rng, decoupled, shrunk):
     )
 
 
-@pytest.mark.parametrize(("rows", "shrunk"), [(10, 0.9), (20, 0.9), (80, 0.975)])
-def test_weight_decay_falls_as_the_rows_grow(rng, rows, shrunk):
-    fit = {"weight_decay": [100], "decoupled_decay": True, "decay_rows": 20, "first_steps": 1}
+@pytest.mark.parametrize(
+    ("key", "rows", "shrunk"),
+    [
+        *(("decay_rows", *case) for case in [(10, 0.9), (20, 0.9), (80, 0.975), (200, 0.99)]),
+        *(("rate_rows", *case) for case in [(10, 0.9), (80, 0.975), (200, 0.98)]),
+    ],
+)
+def test_weight_decay_and_the_rate_fall_as_the_rows_grow(rng, key, rows, shrunk):
+    """With no gradient, a step leaves 1 − rate × decay of a weight."""
+    fit = {"weight_decay": [100], "decoupled_decay": True, key: 20, "first_steps": 1}
     ensemble, zeros = make_model(fit=fit).ensemble, np.zeros(rows)
     for parameter in ensemble.parameters():
         parameter.fill_(1).requires_grad_()

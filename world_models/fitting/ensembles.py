@@ -24,6 +24,7 @@ from world_models.settings import BudgetSettings, FitSettings, HoldoutSettings
 # The scale of a target that has never varied: so small that it is predicted as that constant.
 _CONSTANT_TARGET_SCALE = 1e-6
 _CHUNK = 2**16  # rows
+_LEAST_RATE_SHARE = 0.2
 
 
 class EnsembleFitter(Fitter):
@@ -111,7 +112,9 @@ class EnsembleFitter(Fitter):
 
     def train_on(self, data: Data, batches: Iterable[tuple[float, np.ndarray]]) -> None:
         """A step for each rate and row numbers [E, B]."""
-        calls = ((rate, data.rows(own), *self.draw(data, own)) for rate, own in batches)
+        rows = data.stop - data.first
+        share = min(1, max(_LEAST_RATE_SHARE, (self.settings.rate_rows or rows) / rows))
+        calls = ((share * rate, data.rows(own), *self.draw(data, own)) for rate, own in batches)
         self._losses += descend(self.step, self.name, data, calls)
 
     def to_score(self, data: Data, numbers: np.ndarray) -> tuple[Tensor, Tensor]:

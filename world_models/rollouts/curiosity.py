@@ -5,8 +5,7 @@
 
 μ_e and σ_e are member e's mean and deviation, and the median is over real steps. A small network
 stands in for b, since every member on every imagined row would double a run's cost. β falls to
-zero as rewards cease to be rare, and is zero from the start where they never were. With `doubt`, it
-then turns negative as the data grows, so that the policy stops living off the model's errors.
+zero as rewards cease to be rare, and is zero from the start where they never were.
 """
 
 import math
@@ -22,7 +21,7 @@ from mbrl.data.rewards import RARE, rewarded
 from mbrl.dynamics import Step, imagined_step
 from mbrl.nn.mlp import MLP, NetworkSettings
 from mbrl.nn.optimiser import Adam
-from mbrl.settings import NonNegative, Positive, Settings, falls_due
+from mbrl.settings import Positive, Settings, falls_due
 from world_models.rollouts.rules import RolloutRule
 
 _KNEE = 1.5  # k
@@ -30,14 +29,11 @@ _RECENT_ROWS = 5000  # whose rewards decide β
 _EVERY, _STEPS, _BATCH = 100, 40, 256  # real steps between fits of the network, and each fit's size
 _REAL_ROWS, _IMAGINED_ROWS, _DEPTH = 512, 1536, 16
 _LARGEST_LOGIT = 6.0
-_DOUBT_FROM = 10_000, 15_000  # rows. Any sooner, and a policy would not leave what it knows
 
 
 class CuriositySettings(Settings):
     weight: Positive = 0.1
     """The largest bonus, as a share of the range of rewards, once a reward has been found."""
-    doubt: NonNegative = 0.0
-    """The same share as a penalty, from 10,000 rows on, if rewards are common and nothing ends."""
 
 
 def novelty_logits(mean: Tensor, log_variance: Tensor, real_rows: int) -> Tensor:
@@ -64,38 +60,30 @@ class Curiosity(RolloutRule):
         self.rng, self.network = rng, MLP(len(model.ensemble.inputs.mean), 1, shape, rng)
         self.optimiser = Adam(self.network, 3e-3)
         self.register_buffer("weight", torch.zeros(()))
-        self.ended = False  # the search for rare rewards, for good
-        self.active = True  # else β is zero, and costs no time
+        self.ended = False  # for good, so that it costs no more time
         self._step = compiler.wrap("novelty network's fitting step", self._learn, self)
 
     def reward(self, obs: Tensor, action: Tensor, step: Step) -> Tensor:
-        if not self.active:
+        if self.ended:
             return step.reward
         ensemble = self.model.ensemble
         logits: Tensor = self.network(ensemble.inputs(ensemble.joined(obs, action))).flatten()
         return step.reward + self.weight * logits.sigmoid()
 
     def largest_bonus(self) -> float:
-        return max(float(self.weight), 0)
+        return float(self.weight)
 
     def calibrate(self, replay: Replay) -> None:
-        if self.ended and not self.settings.doubt:
+        if self.ended:
             return
-        recent, weight = replay.typical(_RECENT_ROWS), 0.0
-        if not self.ended:
-            weight = bonus_weight(recent.reward, recent.terminated, self.settings.weight)
-            self.ended = not weight
-        # Where episodes end early, a penalty on living would make it pay to end one.
-        if self.ended and not len(replay.endings(replay.first, replay.total)):
-            share = np.interp(replay.total, _DOUBT_FROM, (0, self.settings.doubt))
-            weight -= float(share * np.ptp(recent.reward))
-        self.weight.fill_(weight)
-        if self.active != bool(weight):
-            self.active = bool(weight)
+        recent = replay.typical(_RECENT_ROWS)
+        self.weight.fill_(bonus_weight(recent.reward, recent.terminated, self.settings.weight))
+        if not self.weight:
+            self.ended = True
             self.compiler.check_again()
 
     def advance(self, source: Any, before: int, now: int) -> None:
-        if not self.active or not falls_due(_EVERY, before, now):
+        if self.ended or not falls_due(_EVERY, before, now):
             return
         x, logits = self._examples(source.replay, getattr(source, "buffer", None))
         batches = torch.from_numpy(self.rng.integers(len(x), size=(_STEPS, _BATCH)))
@@ -137,4 +125,4 @@ class Curiosity(RolloutRule):
         return self.ended
 
     def set_extra_state(self, state: bool) -> None:
-        self.ended, self.active = state, not state or bool(self.weight)
+        self.ended = state
