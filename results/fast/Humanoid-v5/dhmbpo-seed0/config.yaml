@@ -106,6 +106,7 @@ model:
     weight_decay: [0.5]
     decoupled_decay: true
     decay_rows: 2000
+    rate_rows: 8000
     steps: [[7500, 400.0], [20000, 150.0]]
     first_steps: 800
     stop_early: false
@@ -128,7 +129,6 @@ rollouts:
   cut: null
 curiosity:
   weight: 0.1
-  doubt: 0.08
 offline: null
 options: null
 initial:

@@ -64,7 +64,7 @@ learner:
     initial: 0.1
     learning_rate: 0.001
     entropy_per_action: [[10000, -0.5], [30000, -1.0]]
-  exploration: gaussian
+  exploration: pink
   horizon: 10.0
   start: state
   trace_decay: 1.0
@@ -88,7 +88,7 @@ model:
   standardise_targets: true
   variance_weighting: 0.5
   sample: state
-  noise_scale: 1.0
+  noise_scale: 1
   range_margin: 1.0
   respect_limits: true
   termination: auto
@@ -102,6 +102,7 @@ model:
     weight_decay: [0.5]
     decoupled_decay: true
     decay_rows: 2000
+    rate_rows: 8000
     steps: [[7500, 400.0], [20000, 150.0]]
     first_steps: 800
     stop_early: false
@@ -124,7 +125,6 @@ rollouts:
   cut: null
 curiosity:
   weight: 0.1
-  doubt: 0.08
 offline: null
 options: null
 initial:

@@ -32,7 +32,7 @@ env:
   single_instance: false
 learner:
   kind: value_gradient
-  discount: 0.996
+  discount: 0.995
   actor:
     hidden: [128, 128]
     activation: silu
@@ -88,7 +88,7 @@ model:
   standardise_targets: true
   variance_weighting: 0.5
   sample: state
-  noise_scale: 1.0
+  noise_scale: 1
   range_margin: 1.0
   respect_limits: true
   termination: auto
@@ -102,6 +102,7 @@ model:
     weight_decay: [0.5]
     decoupled_decay: true
     decay_rows: 2000
+    rate_rows: 8000
     steps: [[7500, 400.0], [20000, 150.0]]
     first_steps: 800
     stop_early: false
@@ -124,7 +125,6 @@ rollouts:
   cut: null
 curiosity:
   weight: 0.1
-  doubt: 0.08
 offline: null
 options: null
 initial:
