@@ -27,6 +27,11 @@ _CHUNK = 2**16  # rows
 _LEAST_RATE_SHARE = 0.2
 
 
+def _falling_share(from_rows: int | None, data: Data) -> float:
+    """1 up to `from_rows` rows, or if that is None, and falling as 1 / rows beyond."""
+    return min(1, from_rows / (data.stop - data.first)) if from_rows else 1
+
+
 class EnsembleFitter(Fitter):
     """Trains every member, and says which are to be used. A subclass changes `draw` and `loss`."""
 
@@ -83,8 +88,8 @@ class EnsembleFitter(Fitter):
         return losses.detach().mean()
 
     def fit(self, data: Data, first: bool) -> dict[str, float]:
-        self._losses, rows = [], data.stop - data.first
-        self.decay_share.fill_(min(1, (self.settings.decay_rows or rows) / rows))
+        self._losses = []
+        self.decay_share.fill_(_falling_share(self.settings.decay_rows, data))
         self.ensemble.has_blanks = bool(data.unobserved(data.endings()).any())
         if first:
             self.fit_linear_part(data, data.newest(data.stop))
@@ -112,8 +117,7 @@ class EnsembleFitter(Fitter):
 
     def train_on(self, data: Data, batches: Iterable[tuple[float, np.ndarray]]) -> None:
         """A step for each rate and row numbers [E, B]."""
-        rows = data.stop - data.first
-        share = min(1, max(_LEAST_RATE_SHARE, (self.settings.rate_rows or rows) / rows))
+        share = max(_LEAST_RATE_SHARE, _falling_share(self.settings.rate_rows, data))
         calls = ((share * rate, data.rows(own), *self.draw(data, own)) for rate, own in batches)
         self._losses += descend(self.step, self.name, data, calls)
 
